@@ -1,0 +1,76 @@
+"""The API's error envelope, whether it comes as an HTTP body or as an `error` event."""
+
+from typing import Any, Self
+
+from tailrace.protocol.errors import StreamError
+from tailrace.protocol.events import ErrorEvent
+from tailrace.protocol.sse import encode_frame
+from tailrace.protocol.strict_json import dumps, object_in
+
+STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "conflict_error": 409,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "api_error": 500,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+_TYPE_OF_STATUS = {status: kind for kind, status in STATUS_OF_TYPE.items()} | {408: "timeout_error"}
+
+
+class APIError(StreamError):
+    """The API reported a failure."""
+
+    def __init__(self, body: bytes, status: int | None = None) -> None:
+        """`body` is an error envelope; anything else raises ValueError."""
+        super().__init__(body, status)
+        fields = object_in(body)
+        if fields is None or fields.get("type") != "error":
+            raise ValueError("not an error envelope")
+        envelope = ErrorEvent.from_dict(fields)
+        details = envelope.error.details
+        self.body = body
+        self.type = envelope.error.type
+        self.message = envelope.error.message
+        self.code: str | None = details.get("error_code") if isinstance(details, dict) else None
+        self.request_id = envelope.request_id
+        self.status = status or STATUS_OF_TYPE.get(self.type, 500)
+        """The HTTP status. For an error inside a stream, the status that its type has elsewhere."""
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}"
+
+    @classmethod
+    def new(cls, status: int, message: str, kind: str | None = None) -> Self:
+        """An error whose type, unless given, is the one that the API uses with that status."""
+        kind = kind or _TYPE_OF_STATUS.get(status, "invalid_request_error" if 400 <= status < 500 else "api_error")
+        return cls(dumps({"type": "error", "error": {"type": kind, "message": message}}), status)
+
+    @classmethod
+    def from_body(cls, body: bytes, status: int | None = None) -> Self:
+        """The error that a body reports, put into the envelope if it came in another server's shape."""
+        try:
+            return cls(body, status)
+        except ValueError:
+            pass
+        fields = object_in(body) or {}
+        detail = fields.get("error", fields)
+        if not isinstance(detail, dict):
+            detail = {"message": detail}
+        kind, message = str(detail.get("type")), detail.get("message")
+        if not isinstance(message, str):
+            message = f"HTTP {status}, with no error message" if status else "an error with no message"
+        return cls.new(status or STATUS_OF_TYPE.get(kind, 500), message, kind if kind in STATUS_OF_TYPE else None)
+
+    def as_event(self) -> bytes:
+        return encode_frame("error", self.body.strip())
+
+
+def reports_error(fields: dict[str, Any]) -> bool:
+    """Whether a JSON object is an error, in the API's envelope or as a bare `{"error": ...}`."""
+    return fields.get("type", "error" if fields.get("error") else None) == "error"

@@ -1,0 +1,105 @@
+"""From events to the message that they spell."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from tailrace.protocol.blocks import Block, IncompleteBlock
+from tailrace.protocol.draft import Draft
+from tailrace.protocol.errors import IncompleteStream, StreamError
+from tailrace.protocol.events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, MessageStart
+from tailrace.protocol.fold import fold_envelope
+from tailrace.protocol.message import Message
+from tailrace.protocol.reader import EventReader
+from tailrace.protocol.repairs import Repair
+from tailrace.protocol.sse import DEFAULT_MAX_EVENT_SIZE
+
+
+class Assembler:
+    """Reads one stream. Every StreamError that it raises holds the partial message."""
+
+    def __init__(self, max_event_size: int = DEFAULT_MAX_EVENT_SIZE) -> None:
+        self._reader = EventReader(max_event_size)
+        self._envelope: Message | None = None
+        self._blocks: list[Block] = []
+        self._drafts: dict[int, Draft] = {}
+        self._incomplete: list[IncompleteBlock] | None = None
+
+    @property
+    def repairs(self) -> list[Repair]:
+        return sorted(self._reader.repairs)
+
+    def events(self, chunks: Iterable[bytes]) -> Iterator[Event]:
+        """Yield the events of a whole stream as its chunks arrive. A source that raises is a cut stream."""
+        source = iter([chunks] if isinstance(chunks, bytes) else chunks)
+        while True:
+            try:
+                chunk = next(source, None)
+            except Exception as cause:
+                try:
+                    self.finish()
+                except IncompleteStream as error:
+                    raise error from cause
+                return
+            if chunk is None:
+                self.finish()
+                return
+            yield from self.feed(chunk)
+
+    def feed(self, chunk: bytes) -> Iterator[Event]:
+        """Yield the events that `chunk` completes. Each is part of the message by the time it is yielded."""
+        try:
+            for event, _ in self._reader.feed(chunk):
+                if type(event) is ContentBlockDelta:
+                    self._drafts[event.index].add(event.delta)
+                else:
+                    self._add(event)
+                yield event
+        except StreamError as error:
+            error.partial = self.snapshot()
+            raise
+
+    def finish(self) -> Message:
+        """Mark the end of the bytes and return the message, or raise if it is not whole."""
+        message = self.snapshot()
+        try:
+            self._reader.close()
+        except StreamError as error:
+            error.partial = message
+            raise
+        assert message is not None
+        return message
+
+    def snapshot(self) -> Message | None:
+        """The message so far, or None before `message_start`."""
+        if self._envelope is None:
+            return None
+        content = self._blocks.copy()
+        for index, draft in self._drafts.items():
+            content[index] = draft.cut()
+        return replace(self._envelope, content=content, incomplete_content=self._incomplete)
+
+    def _add(self, event: Event) -> None:
+        self._envelope = fold_envelope(self._envelope, event)
+        match event:
+            case MessageStart(message=message):
+                self._blocks = message.content.copy()
+                self._incomplete = message.incomplete_content
+            case ContentBlockStart():
+                self._blocks.append(event.content_block)
+                self._drafts[event.index] = Draft(event.content_block)
+                if self._incomplete:
+                    self._incomplete = []
+            case ContentBlockStop(incomplete=True):
+                self._blocks.pop()
+                self._incomplete = self._drafts.pop(event.index).withdrawn()
+            case ContentBlockStop():
+                self._blocks[event.index] = self._drafts.pop(event.index).closed()
+
+
+def assemble(chunks: Iterable[bytes], *, max_event_size: int = DEFAULT_MAX_EVENT_SIZE) -> Message:
+    """The message in a stream. Raises a StreamError, with `.partial`, if it is cut, failed or malformed."""
+    assembler = Assembler(max_event_size)
+    for _ in assembler.events(chunks):
+        pass
+    return assembler.finish()

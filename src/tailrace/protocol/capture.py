@@ -1,0 +1,38 @@
+"""A stream as people save it: with `curl -i` headers, a byte order mark, or no final blank line."""
+
+import re
+
+import msgspec
+
+from tailrace.protocol.errors import ProtocolError
+from tailrace.protocol.sse import BOM, SSEDecoder
+from tailrace.protocol.strict_json import object_in
+
+_HTTP_HEAD = re.compile(rb"\s*+HTTP/[\d.]++ (\d{3}).*+(?:\n[^\r\n].*+)*+\n?")
+
+
+class Capture(msgspec.Struct, frozen=True):
+    body: bytes
+    status: int | None = None
+    """The status of the last HTTP head in front of the body, if there is one."""
+
+
+def read_capture(saved: bytes) -> Capture:
+    """Undo what saving does to a response. Damage to the stream itself is left for a reader to find."""
+    if b"\0" in saved[:64]:
+        raise ProtocolError("this is not UTF-8 text; if it is UTF-16 or compressed, save it as plain UTF-8")
+    body, status = saved.removeprefix(BOM), None
+    # A proxy's answer or a 100 Continue puts several heads in a row.
+    position = 0
+    while head := _HTTP_HEAD.match(body, position):
+        status, position = int(head[1]), head.end()
+    body = body[position:].lstrip(b"\r\n")
+    return Capture(body + _missing_blank_line(body), status)
+
+
+def _missing_blank_line(body: bytes) -> bytes:
+    """What closes the last event, if its data is whole. Data that is cut stays unfinished."""
+    decoder = SSEDecoder(max_event_size=len(body) + 2)
+    decoder.feed(body)
+    ending = b"\n" if body.endswith(b"\n") else b"\n\n"
+    return ending if any(object_in(frame.data) for frame in decoder.feed(ending)) else b""

@@ -1,0 +1,102 @@
+"""One content block while its deltas arrive."""
+
+from collections import defaultdict
+from typing import Any
+
+from tailrace.protocol.blocks import Block, IncompleteBlock, TextBlock, ThinkingBlock, ToolCall, UnknownBlock
+from tailrace.protocol.deltas import (
+    CitationsDelta,
+    CompactionDelta,
+    Delta,
+    InputJSONDelta,
+    SignatureDelta,
+    TextDelta,
+    ThinkingDelta,
+)
+from tailrace.protocol.strict_json import object_in
+from tailrace.protocol.wire import read_member
+
+
+class Draft:
+    """Fragments are kept apart and joined once, so the work is linear in their size."""
+
+    def __init__(self, start: Block) -> None:
+        self._start = start
+        self._appended: defaultdict[str, list[str]] = defaultdict(list)
+        self._replaced: dict[str, Any] = {}
+        self._citations: list[dict[str, Any]] = []
+        self._input: list[str] = []
+
+    def add(self, delta: Delta) -> None:
+        if type(delta) is TextDelta:
+            self._appended["text"].append(delta.text)
+        elif type(delta) is InputJSONDelta:
+            self._input.append(delta.partial_json)
+        elif type(delta) is ThinkingDelta:
+            self._appended["thinking"].append(delta.thinking)
+        elif type(delta) is CitationsDelta:
+            self._citations.append(delta.citation.to_dict())
+        elif isinstance(delta, SignatureDelta | CompactionDelta):
+            self._replaced |= {name: value for name, value in delta.to_dict().items() if name != "type"}
+        elif isinstance(self._start, UnknownBlock) and delta.type == f"{self._start.type}_delta":
+            # By convention, an X_delta adds its field X to a block of type X.
+            name = self._start.type
+            if isinstance(fragment := delta.extra.get(name), str):
+                self._appended[name].append(fragment)
+
+    def closed(self) -> Block:
+        fields = self._fields()
+        if raw := _join(self._input):
+            parsed = object_in(raw)
+            fields |= _invalid(raw) if parsed is None else {"input": parsed}
+        elif isinstance(self._start, ToolCall) and self._start.input is None:
+            fields["input"] = {}
+        return _block(fields)
+
+    def cut(self) -> Block:
+        """The block as far as it got. A tool input that never closed is invalid, even if it would parse."""
+        fields = self._fields()
+        if self._input or isinstance(self._start, ToolCall):
+            fields |= _invalid(_join(self._input))
+        return _block(fields)
+
+    def withdrawn(self) -> list[IncompleteBlock]:
+        """What `incomplete_content` holds once the server has closed this block as incomplete."""
+        fields = self._fields() | {"type": f"incomplete_{self._start.type}"}
+        if isinstance(self._start, ToolCall):
+            fields.pop("input", None)
+            fields |= {"tool_use_id": fields.pop("id"), "partial_json": _join(self._input)}
+        elif isinstance(self._start, TextBlock):
+            fields["citations"] = fields.get("citations") or None
+        elif isinstance(self._start, ThinkingBlock):
+            fields.pop("signature", None)
+        elif isinstance(self._start, UnknownBlock):
+            return [IncompleteBlock(fields.pop("type"), extra=fields)]
+        else:
+            return []
+        return [IncompleteBlock.from_dict(fields)]
+
+    def _fields(self) -> dict[str, Any]:
+        fields = self._start.to_dict() | self._replaced
+        for name, fragments in self._appended.items():
+            opening = fields.get(name)
+            fields[name] = _join([opening, *fragments] if isinstance(opening, str) else fragments)
+        if self._citations:
+            opening = fields.get("citations")
+            fields["citations"] = [*opening, *self._citations] if isinstance(opening, list) else self._citations
+        return fields
+
+
+def _invalid(raw: str) -> dict[str, Any]:
+    return {"input": None, "invalid": True, "partial_json": raw}
+
+
+def _block(fields: dict[str, Any]) -> Block:
+    block: Block = read_member(fields, Block)
+    return block
+
+
+def _join(fragments: list[str]) -> str:
+    text = "".join(fragments)
+    # A relay that counts in UTF-16 can put the two halves of a character in different deltas.
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

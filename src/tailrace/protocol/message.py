@@ -1,0 +1,31 @@
+"""A message, whole or partial."""
+
+from typing import Any
+
+import msgspec
+
+from tailrace.protocol.blocks import Block, IncompleteBlock, TextBlock
+from tailrace.protocol.usage import Usage
+from tailrace.protocol.wire import Wire
+
+
+class Message(Wire):
+    id: str = ""
+    type: str = "message"
+    role: str = "assistant"
+    model: str = ""
+    content: list[Block] = msgspec.field(default_factory=list)
+    stop_reason: str | None = None
+    stop_sequence: str | None = None
+    stop_details: dict[str, Any] | None = None
+    usage: Usage | None = None
+    container: dict[str, Any] | None = None
+    context_management: dict[str, Any] | None = None
+    diagnostics: Any = None
+    input_transformations: list[Any] | None = None
+    incomplete_content: list[IncompleteBlock] | None = None
+
+    @property
+    def text(self) -> str:
+        """The text blocks, joined."""
+        return "".join(block.text for block in self.content if isinstance(block, TextBlock))

@@ -1,0 +1,114 @@
+"""From the bytes of a response to events that are known to make one message."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tailrace.protocol.api_error import APIError, reports_error
+from tailrace.protocol.errors import IncompleteStream, ProtocolError, StreamError
+from tailrace.protocol.events import (
+    EVENT_TYPES,
+    ContentBlockDelta,
+    ErrorEvent,
+    Event,
+    MessageDelta,
+    MessageStart,
+    MessageStop,
+    encode_event,
+)
+from tailrace.protocol.parse import parse_frame
+from tailrace.protocol.repairs import Repair
+from tailrace.protocol.sequence import Sequence
+from tailrace.protocol.sse import BOM, DEFAULT_MAX_EVENT_SIZE, EventTooLarge, Frame, SSEDecoder
+from tailrace.protocol.strict_json import dumps, object_in
+from tailrace.protocol.usage import Usage
+
+_CONTENT_TYPES = EVENT_TYPES - {"ping", "message_stop", "error"}
+
+
+class EventReader:
+    """Yields each event with the bytes that a relay should send for it: its own, unless it needed a repair.
+
+    Call `feed` for each chunk and `close` at the end. Either raises a StreamError when there can be no whole message.
+    """
+
+    def __init__(self, max_event_size: int = DEFAULT_MAX_EVENT_SIZE) -> None:
+        self._decoder = SSEDecoder(max_event_size)
+        self.sequence = Sequence()
+        self.repairs = self._decoder.repairs
+        self._error: StreamError | None = None
+        self._output_tokens = 0
+
+    @property
+    def filler(self) -> bytes:
+        """The comments and blank lines since the last event."""
+        return self._decoder.filler
+
+    def feed(self, chunk: bytes) -> Iterator[tuple[Event, bytes]]:
+        """Yields an `error` event like any other; `close` raises it."""
+        try:
+            frames, too_large = self._decoder.feed(chunk), None
+        except EventTooLarge as error:
+            frames, too_large = error.frames, error
+        sequence = self.sequence
+        for frame in frames:
+            if sequence.ended:
+                self._drop_trailer(frame)
+                continue
+            parsed = parse_frame(frame, self.repairs)
+            if parsed and type(parsed[0]) is not ContentBlockDelta:
+                parsed = self._mend(*parsed)
+            if parsed:
+                sequence.add(parsed[0])
+                yield parsed
+        if too_large and not sequence.ended:
+            raise too_large
+
+    def close(self) -> list[tuple[Event, bytes]]:
+        """Mark the end of the bytes. Returns `message_stop` if that is all that was missing."""
+        if self.sequence.ended and self._decoder.unfinished.strip():
+            self.repairs.add(Repair.TRAILER)
+        if self._error:
+            raise self._error
+        if self.sequence.ended:
+            return []
+        if not self.sequence.whole:
+            raise self._why_not_whole()
+        self.repairs.add(Repair.MISSING_MESSAGE_STOP)
+        stop = MessageStop()
+        self.sequence.add(stop)
+        return [(stop, encode_event(stop))]
+
+    def _mend(self, event: Event, raw: bytes) -> tuple[Event, bytes] | None:
+        # Stock clients crash without usage, so the bytes get placeholders. The event keeps the counts unknown.
+        match event:
+            case MessageStart(message=message) if message.id == self.sequence.message_id:
+                self.repairs.add(Repair.REPEATED_MESSAGE_START)
+                return None
+            case MessageStart(message=message) if message.usage is None:
+                self.repairs.add(Repair.MISSING_USAGE)
+                raw = encode_event(replace(event, message=replace(message, usage=Usage(0, 0))))
+            case MessageDelta(usage=None):
+                self.repairs.add(Repair.MISSING_USAGE)
+                raw = encode_event(replace(event, usage=Usage(output_tokens=self._output_tokens)))
+            case MessageDelta(usage=Usage(output_tokens=int(count))):
+                self._output_tokens = count
+            case ErrorEvent():
+                self._error = APIError(dumps(event.to_dict()))
+        return event, raw
+
+    def _drop_trailer(self, frame: Frame) -> None:
+        self.repairs.add(Repair.TRAILER)
+        if frame.event in _CONTENT_TYPES and not self._error:
+            self._error = ProtocolError(f"{frame.event} came after message_stop")
+
+    def _why_not_whole(self) -> StreamError:
+        if self.sequence.message_id is None:
+            body = (self._decoder.filler + self._decoder.unfinished).removeprefix(BOM).strip()
+            fields = object_in(body)
+            if fields is not None and reports_error(fields):
+                self.repairs.add(Repair.ERROR_BODY)
+                return APIError.from_body(body)
+            if fields is not None or body.startswith(b"<"):
+                return ProtocolError(f"the body is {'HTML' if fields is None else 'JSON'}, not an event stream")
+        return IncompleteStream(f"the stream ended {self.sequence.describe_position()}")

@@ -1,0 +1,41 @@
+"""JSON as RFC 8259 defines it: nothing partial, no NaN, and no refusal of what the grammar allows."""
+
+import json
+import math
+from typing import Any
+
+import msgspec
+
+_decode = msgspec.json.Decoder().decode
+
+
+def loads(data: bytes | str) -> Any:
+    """Parse one JSON document, or raise ValueError."""
+    try:
+        try:
+            return _decode(data)
+        except ValueError:
+            # msgspec refuses half a surrogate pair, which JavaScript relays do send.
+            text = data if isinstance(data, str) else data.decode()
+            return json.loads(text, parse_float=_finite, parse_constant=_finite)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def object_in(data: bytes | str) -> dict[str, Any] | None:
+    """The JSON object that `data` is, or None if it is anything else."""
+    try:
+        value = loads(data)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def dumps(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _finite(literal: str) -> float:
+    if not math.isfinite(number := float(literal)):
+        raise ValueError("a number is not finite")
+    return number

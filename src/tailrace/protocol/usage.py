@@ -1,0 +1,68 @@
+"""Token counts: how a stream reports them, and which of them are billed."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Self
+
+import msgspec
+
+from tailrace.protocol.wire import Wire
+
+# The upper bound keeps every sum of counts inside a database's 64-bit integer.
+Count = Annotated[int, msgspec.Meta(ge=0, le=10**11)]
+
+
+class Tokens(msgspec.Struct, frozen=True):
+    """The four counts that are billed. None means unknown, which is not zero."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+
+    @classmethod
+    def total(cls, parts: Iterable["Tokens"]) -> Self:
+        columns = zip(*map(msgspec.structs.astuple, parts), strict=True)
+        known = ([count for count in column if count is not None] for column in columns)
+        return cls(*(sum(counts) if counts else None for counts in known))
+
+
+class _Counts(Wire):
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    cache_creation: dict[str, Any] | None = None
+
+    def _tokens(self) -> Tokens:
+        # A report of the input that leaves the cache out says that no cache was used.
+        no_cache = None if self.input_tokens is None else 0
+        written, read = self.cache_creation_input_tokens, self.cache_read_input_tokens
+        return Tokens(
+            self.input_tokens,
+            self.output_tokens,
+            no_cache if written is None else written,
+            no_cache if read is None else read,
+        )
+
+
+class Iteration(_Counts):
+    """One model call within a request: a message, a compaction, an advisor's or a fallback model's turn."""
+
+    type: str | None = None
+    model: str | None = None
+
+
+class Usage(_Counts):
+    output_tokens_details: dict[str, Any] | None = None
+    server_tool_use: dict[str, Any] | None = None
+    service_tier: str | None = None
+    speed: str | None = None
+    inference_geo: str | None = None
+    iterations: list[Iteration] | None = None
+    fallback_credit: dict[str, Any] | None = None
+
+    def billed(self) -> Tokens:
+        """The counts of every model call. The top level leaves out compactions and advisors."""
+        if self.iterations:
+            return Tokens.total(iteration._tokens() for iteration in self.iterations)
+        return self._tokens()
