@@ -1,0 +1,40 @@
+"""The command line. Each command's module is imported only when it runs."""
+
+import os
+import sys
+
+from cyclopts import App, Parameter
+
+from tailrace import __version__
+from tailrace.problems import Problem
+from tailrace.text import one_line
+
+app = App(
+    name="tailrace",
+    help="Dependable streaming for Claude.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+)
+app.command("tailrace.cli.serve:serve", help="Run the gateway.")
+app.command("tailrace.cli.keys:keys", help="Create, list, revoke and rotate keys.")
+app.command("tailrace.cli.seats:seats", help="List seats.")
+app.command("tailrace.cli.reports:usage", help="Show totals from the ledger.")
+app.command("tailrace.cli.reports:requests", help="Show records from the ledger, newest first.")
+app.command("tailrace.cli.ask:ask", help="Stream an answer in the terminal.")
+app.command("tailrace.cli.inspect:inspect", help="Check a captured stream.")
+app.command("tailrace.cli.simulate:simulate", help="Run a fake Claude API that breaks on request.")
+
+
+def main() -> None:
+    try:
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except Problem as problem:
+        print(f"tailrace: {one_line(str(problem))}", file=sys.stderr)
+        sys.exit(problem.exit_code)
+    except BrokenPipeError:
+        # The reader, such as `head`, has what it wanted. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -1,0 +1,19 @@
+"""The fixture that pytest finds once Tailrace is installed."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from tailrace.simulator import Simulator
+
+
+@pytest.fixture
+def tailrace_simulator() -> Iterator["Simulator"]:
+    """A fake Claude API on a loopback port. Give its `.url` to a client as the base URL."""
+    # Imported here, so that test runs that never use it do not pay for aiohttp.
+    from tailrace.simulator import Simulator
+
+    with Simulator() as simulator:
+        yield simulator

@@ -1,0 +1,60 @@
+"""Keeps the tests away from the machine's credentials and from every address but loopback."""
+
+import ipaddress
+import os
+import sys
+from urllib.parse import urlsplit
+
+_KEPT = {"PATH", "LANG", "LC_ALL", "TMPDIR", "SYSTEMROOT", "CI"}
+_KEPT_PREFIXES = ("PYTEST_", "TAILRACE_TEST_", "TAILRACE_LIVE_")
+# Only the tests that install the package get these, so that pip finds its index.
+_FOR_PIP = ("PIP_", "HOME", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
+
+pip_environment = {}
+allowed_hosts = {"localhost"}
+
+
+class ForbiddenAddress(BaseException):
+    """Not an Exception, so that no client library takes it for a network error and retries."""
+
+
+def scrub_environment():
+    for name in list(os.environ):
+        if name.startswith(_FOR_PIP):
+            pip_environment[name] = os.environ[name]
+        # Workers inherit this environment and scrub it again, so pip's variables have to stay in it.
+        elif name not in _KEPT and not name.startswith(_KEPT_PREFIXES):
+            del os.environ[name]
+
+
+def environment(home, **variables):
+    """The whole environment of a program that a test starts."""
+    for name, value in variables.items():
+        if name.endswith(("_URL", "_UPSTREAM")) and value.startswith("http"):
+            require_loopback_url(value)
+    return {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8"} | variables
+
+
+def require_loopback_url(url):
+    require_loopback(urlsplit(url).hostname)
+    return url
+
+
+def require_loopback(host):
+    host = host.decode() if isinstance(host, bytes) else host
+    try:
+        allowed = host in allowed_hosts or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        allowed = False
+    if not allowed:
+        raise ForbiddenAddress(f"tests may use loopback only, not {host!r}")
+
+
+def allow_only_loopback():
+    def check(event, arguments):
+        if event == "socket.connect" and isinstance(arguments[1], tuple):
+            require_loopback(arguments[1][0])
+        elif event == "socket.getaddrinfo" and arguments[0]:
+            require_loopback(arguments[0])
+
+    sys.addaudithook(check)
