@@ -1,6 +1,7 @@
 """Keeps the tests away from the machine's credentials and from every address but loopback."""
 
 import ipaddress
+import json
 import os
 import sys
 from urllib.parse import urlsplit
@@ -10,7 +11,6 @@ _KEPT_PREFIXES = ("PYTEST_", "TAILRACE_TEST_", "TAILRACE_LIVE_")
 # Only the tests that install the package get these, so that pip finds its index.
 _FOR_PIP = ("PIP_", "HOME", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
 
-pip_environment = {}
 allowed_hosts = {"localhost"}
 
 
@@ -19,12 +19,17 @@ class ForbiddenAddress(BaseException):
 
 
 def scrub_environment():
+    # Workers inherit the scrubbed environment, so what pip needs travels in a variable of our own.
+    for_pip = {name: value for name, value in os.environ.items() if name.startswith(_FOR_PIP)}
+    os.environ.setdefault("TAILRACE_TEST_PIP", json.dumps(for_pip))
     for name in list(os.environ):
-        if name.startswith(_FOR_PIP):
-            pip_environment[name] = os.environ[name]
-        # Workers inherit this environment and scrub it again, so pip's variables have to stay in it.
-        elif name not in _KEPT and not name.startswith(_KEPT_PREFIXES):
+        if name not in _KEPT and not name.startswith(_KEPT_PREFIXES):
             del os.environ[name]
+    os.environ["HOME"] = os.devnull
+
+
+def pip_environment():
+    return json.loads(os.environ["TAILRACE_TEST_PIP"]) | {"PATH": os.environ["PATH"]}
 
 
 def environment(home, **variables):
