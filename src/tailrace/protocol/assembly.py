@@ -1,6 +1,7 @@
 """From events to the message that they spell."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ class Assembler:
         self._blocks: list[Block] = []
         self._drafts: dict[int, Draft] = {}
         self._incomplete: list[IncompleteBlock] | None = None
+        self._unread: Iterator[Event] = iter(())
 
     @property
     def repairs(self) -> list[Repair]:
@@ -47,20 +49,18 @@ class Assembler:
             yield from self.feed(chunk)
 
     def feed(self, chunk: bytes) -> Iterator[Event]:
-        """Yield the events that `chunk` completes. Each is part of the message by the time it is yielded."""
-        try:
-            for event, _ in self._reader.feed(chunk):
-                if type(event) is ContentBlockDelta:
-                    self._drafts[event.index].add(event.delta)
-                else:
-                    self._add(event)
-                yield event
-        except StreamError as error:
-            error.partial = self.snapshot()
-            raise
+        """Yield the events that `chunk` completes. Each is part of the message by the time it is yielded.
+
+        Events that the caller leaves unread join the message at the next `feed` or `finish`.
+        """
+        self._catch_up()
+        # A chain cannot be closed, as a generator is when the loop around it is abandoned.
+        self._unread = chain(self._fold(chunk))
+        return self._unread
 
     def finish(self) -> Message:
         """Mark the end of the bytes and return the message, or raise if it is not whole."""
+        self._catch_up()
         message = self.snapshot()
         try:
             self._reader.close()
@@ -78,6 +78,22 @@ class Assembler:
         for index, draft in self._drafts.items():
             content[index] = draft.cut()
         return replace(self._envelope, content=content, incomplete_content=self._incomplete)
+
+    def _catch_up(self) -> None:
+        for _ in self._unread:
+            pass
+
+    def _fold(self, chunk: bytes) -> Iterator[Event]:
+        try:
+            for event, _ in self._reader.feed(chunk):
+                if type(event) is ContentBlockDelta:
+                    self._drafts[event.index].add(event.delta)
+                else:
+                    self._add(event)
+                yield event
+        except StreamError as error:
+            error.partial = self.snapshot()
+            raise
 
     def _add(self, event: Event) -> None:
         self._envelope = fold_envelope(self._envelope, event)

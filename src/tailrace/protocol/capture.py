@@ -15,19 +15,22 @@ class Capture(msgspec.Struct, frozen=True):
     body: bytes
     status: int | None = None
     """The status of the last HTTP head in front of the body, if there is one."""
+    first_line: int = 1
+    """The line of the saved file on which the body starts."""
 
 
 def read_capture(saved: bytes) -> Capture:
     """Undo what saving does to a response. Damage to the stream itself is left for a reader to find."""
-    if b"\0" in saved[:64]:
-        raise ProtocolError("this is not UTF-8 text; if it is UTF-16 or compressed, save it as plain UTF-8")
-    body, status = saved.removeprefix(BOM), None
+    text, status = saved.removeprefix(BOM), None
     # A proxy's answer or a 100 Continue puts several heads in a row.
     position = 0
-    while head := _HTTP_HEAD.match(body, position):
+    while head := _HTTP_HEAD.match(text, position):
         status, position = int(head[1]), head.end()
-    body = body[position:].lstrip(b"\r\n")
-    return Capture(body + _missing_blank_line(body), status)
+    body = text[position:].lstrip(b"\r\n")
+    if b"\0" in body[:64]:
+        raise ProtocolError("this is not UTF-8 text; if it is UTF-16 or compressed, save it as plain UTF-8")
+    lines_before = text[: len(text) - len(body)].splitlines()
+    return Capture(body + _missing_blank_line(body), status, len(lines_before) + 1)
 
 
 def _missing_blank_line(body: bytes) -> bytes:

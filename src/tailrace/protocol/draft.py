@@ -3,7 +3,15 @@
 from collections import defaultdict
 from typing import Any
 
-from tailrace.protocol.blocks import Block, IncompleteBlock, TextBlock, ThinkingBlock, ToolCall, UnknownBlock
+from tailrace.protocol.blocks import (
+    Block,
+    IncompleteBlock,
+    MCPToolUseBlock,
+    TextBlock,
+    ThinkingBlock,
+    ToolCall,
+    UnknownBlock,
+)
 from tailrace.protocol.deltas import (
     CitationsDelta,
     CompactionDelta,
@@ -36,8 +44,11 @@ class Draft:
             self._appended["thinking"].append(delta.thinking)
         elif type(delta) is CitationsDelta:
             self._citations.append(delta.citation.to_dict())
-        elif isinstance(delta, SignatureDelta | CompactionDelta):
-            self._replaced |= {name: value for name, value in delta.to_dict().items() if name != "type"}
+        elif type(delta) is SignatureDelta:
+            self._replaced["signature"] = delta.signature
+        elif type(delta) is CompactionDelta:
+            sent = delta.to_dict()
+            self._replaced |= {name: sent[name] for name in ("content", "encrypted_content") if name in sent}
         elif isinstance(self._start, UnknownBlock) and delta.type == f"{self._start.type}_delta":
             # By convention, an X_delta adds its field X to a block of type X.
             name = self._start.type
@@ -62,19 +73,23 @@ class Draft:
 
     def withdrawn(self) -> list[IncompleteBlock]:
         """What `incomplete_content` holds once the server has closed this block as incomplete."""
-        fields = self._fields() | {"type": f"incomplete_{self._start.type}"}
-        if isinstance(self._start, ToolCall):
-            fields.pop("input", None)
-            fields |= {"tool_use_id": fields.pop("id"), "partial_json": _join(self._input)}
-        elif isinstance(self._start, TextBlock):
-            fields["citations"] = fields.get("citations") or None
-        elif isinstance(self._start, ThinkingBlock):
-            fields.pop("signature", None)
-        elif isinstance(self._start, UnknownBlock):
-            return [IncompleteBlock(fields.pop("type"), extra=fields)]
+        block, fields = self.cut(), self._fields()
+        known: dict[str, Any]
+        if isinstance(block, ToolCall):
+            known = {"tool_use_id": block.id, "name": block.name, "partial_json": block.partial_json}
+            if isinstance(block, MCPToolUseBlock):
+                known["server_name"] = block.server_name
+            left_out = {"id", "input"}
+        elif isinstance(block, TextBlock):
+            known, left_out = {"text": block.text, "citations": block.citations or None}, set()
+        elif isinstance(block, ThinkingBlock):
+            known, left_out = {"thinking": block.thinking}, {"signature"}
+        elif isinstance(block, UnknownBlock):
+            known, left_out = {}, set()
         else:
             return []
-        return [IncompleteBlock.from_dict(fields)]
+        extra = {name: value for name, value in fields.items() if name not in {"type", *known, *left_out}}
+        return [IncompleteBlock(f"incomplete_{block.type}", **known, extra=extra)]
 
     def _fields(self) -> dict[str, Any]:
         fields = self._start.to_dict() | self._replaced

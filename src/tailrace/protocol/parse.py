@@ -52,8 +52,8 @@ def _parse_any(frame: Frame, repairs: set[Repair]) -> tuple[Event, bytes] | None
     if fields is None:
         repairs.add(_excuse(name, data))
         return None
-    if "type" not in fields and name != _UNNAMED:
-        event = event_from_dict({"type": name} | fields)
+    if not isinstance(fields.get("type"), str) and name != _UNNAMED:
+        event = event_from_dict(fields | {"type": name})
         if isinstance(event, UnknownEvent):
             return event, raw
         repairs.add(Repair.EVENT_TYPE)

@@ -16,6 +16,7 @@ from tailrace.protocol.events import (
     MessageStop,
     encode_event,
 )
+from tailrace.protocol.message import Message
 from tailrace.protocol.parse import parse_frame
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.sequence import Sequence
@@ -46,23 +47,32 @@ class EventReader:
 
     def feed(self, chunk: bytes) -> Iterator[tuple[Event, bytes]]:
         """Yields an `error` event like any other; `close` raises it."""
+        sequence = self.sequence
+        if self._error and not sequence.ended:
+            raise self._error
         try:
             frames, too_large = self._decoder.feed(chunk), None
         except EventTooLarge as error:
             frames, too_large = error.frames, error
-        sequence = self.sequence
-        for frame in frames:
-            if sequence.ended:
-                self._drop_trailer(frame)
-                continue
-            parsed = parse_frame(frame, self.repairs)
-            if parsed and type(parsed[0]) is not ContentBlockDelta:
-                parsed = self._mend(*parsed)
-            if parsed:
-                sequence.add(parsed[0])
-                yield parsed
-        if too_large and not sequence.ended:
-            raise too_large
+        try:
+            for frame in frames:
+                if sequence.ended:
+                    self._drop_trailer(frame)
+                    continue
+                parsed = parse_frame(frame, self.repairs)
+                if parsed and type(parsed[0]) is not ContentBlockDelta:
+                    parsed = self._mend(*parsed)
+                if parsed:
+                    sequence.add(parsed[0])
+                    yield parsed
+            if too_large:
+                if not sequence.ended:
+                    raise too_large
+                self.repairs.add(Repair.TRAILER)
+        except StreamError as error:
+            # Reading on would give a message with a hole in it.
+            self._error = error
+            raise
 
     def close(self) -> list[tuple[Event, bytes]]:
         """Mark the end of the bytes. Returns `message_stop` if that is all that was missing."""
@@ -88,19 +98,22 @@ class EventReader:
             case MessageStart(message=message) if message.usage is None:
                 self.repairs.add(Repair.MISSING_USAGE)
                 raw = encode_event(replace(event, message=replace(message, usage=Usage(0, 0))))
-            case MessageDelta(usage=None):
-                self.repairs.add(Repair.MISSING_USAGE)
-                raw = encode_event(replace(event, usage=Usage(output_tokens=self._output_tokens)))
+            case MessageStart(message=Message(usage=Usage(output_tokens=int(count)))):
+                self._output_tokens = count
             case MessageDelta(usage=Usage(output_tokens=int(count))):
                 self._output_tokens = count
+            case MessageDelta(usage=usage):
+                self.repairs.add(Repair.MISSING_USAGE)
+                raw = encode_event(replace(event, usage=replace(usage or Usage(), output_tokens=self._output_tokens)))
             case ErrorEvent():
                 self._error = APIError(dumps(event.to_dict()))
         return event, raw
 
     def _drop_trailer(self, frame: Frame) -> None:
         self.repairs.add(Repair.TRAILER)
-        if frame.event in _CONTENT_TYPES and not self._error:
-            self._error = ProtocolError(f"{frame.event} came after message_stop")
+        kind = str((object_in(frame.data) or {}).get("type", frame.event))
+        if kind in _CONTENT_TYPES and not self._error:
+            self._error = ProtocolError(f"{kind} came after message_stop")
 
     def _why_not_whole(self) -> StreamError:
         if self.sequence.message_id is None:
@@ -109,6 +122,10 @@ class EventReader:
             if fields is not None and reports_error(fields):
                 self.repairs.add(Repair.ERROR_BODY)
                 return APIError.from_body(body)
+            if fields is not None and fields.get("type") == "message":
+                return ProtocolError(
+                    'the body is a JSON message, not an event stream: the request needs "stream": true'
+                )
             if fields is not None or body.startswith(b"<"):
                 return ProtocolError(f"the body is {'HTML' if fields is None else 'JSON'}, not an event stream")
         return IncompleteStream(f"the stream ended {self.sequence.describe_position()}")

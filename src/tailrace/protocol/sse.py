@@ -59,6 +59,7 @@ class SSEDecoder:
         self._first_line = True
         self._after_cr = False
         self._between_frames = False
+        self._overflowed = False
 
     @property
     def filler(self) -> bytes:
@@ -95,7 +96,8 @@ class SSEDecoder:
             return position + 1
         line_end = _LINE_END.search(chunk, position)
         text_end, end = line_end.span() if line_end else (len(chunk), len(chunk))
-        if len(self._block) + text_end - position > self.max_event_size:
+        if self._overflowed or len(self._block) + text_end - position > self.max_event_size:
+            self._overflowed = True
             error = EventTooLarge(f"an event is larger than the limit of {self.max_event_size:,} bytes")
             error.frames = frames
             raise error
