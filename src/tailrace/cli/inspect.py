@@ -1,0 +1,54 @@
+"""`tailrace inspect`: what a captured stream holds, and what is wrong with it."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from tailrace.cli.inspect_report import report
+from tailrace.problems import BadInput, Problem
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.errors import IncompleteStream
+from tailrace.protocol.inspection import Inspection, inspect_capture
+from tailrace.protocol.strict_json import dumps
+from tailrace.text import one_line
+
+
+def inspect(file: Annotated[str, Parameter(allow_leading_hyphen=True)], /, *, json: bool = False) -> None:
+    """Check a captured stream. Exits with 1 if it does not hold a whole message.
+
+    Parameters
+    ----------
+    file
+        The saved response, with or without HTTP headers. A dash reads standard input.
+    json
+        Print only the final message, as JSON.
+    """
+    source = "standard input" if file == "-" else file
+    try:
+        saved = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    except OSError as error:
+        raise BadInput(f"cannot read {source}: {error.strerror}") from error
+    inspection = inspect_capture(saved)
+    if json:
+        print(dumps(_as_json(inspection)).decode())
+        for warning in inspection.warnings:
+            print(f"tailrace: {one_line(f'{source}: {warning}')}", file=sys.stderr)
+    else:
+        print(report(inspection))
+    if inspection.fault:
+        raise Problem(f"{source}: no whole message: {inspection.fault}")
+
+
+def _as_json(inspection: Inspection) -> dict[str, Any] | None:
+    error = inspection.error
+    message = inspection.message.to_dict() if inspection.message else None
+    if error is None:
+        return message
+    if isinstance(error, APIError):
+        detail = {"type": error.type, "message": error.message}
+    else:
+        kind = "incomplete_stream" if isinstance(error, IncompleteStream) else "protocol_error"
+        detail = {"type": kind, "message": str(error)}
+    return {"type": "error", "error": detail, "partial": message}

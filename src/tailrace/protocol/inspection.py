@@ -1,0 +1,91 @@
+"""A capture read event by event, so that each finding has its line in the saved file."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.assembly import Assembler
+from tailrace.protocol.blocks import ToolCall
+from tailrace.protocol.capture import Capture, read_capture
+from tailrace.protocol.errors import IncompleteStream, StreamError
+from tailrace.protocol.events import ErrorEvent, Event
+from tailrace.protocol.message import Message
+from tailrace.protocol.repairs import Repair
+
+
+class Inspection(msgspec.Struct):
+    events: list[tuple[int, Event]] = msgspec.field(default_factory=list)
+    """Each event after the line on which it starts."""
+    message: Message | None = None
+    """Partial if there is an error."""
+    error: StreamError | None = None
+    error_line: int | None = None
+    repairs: dict[Repair, int | None] = msgspec.field(default_factory=dict)
+    """The first line that needed each repair, or None if only the end of the stream showed it."""
+
+    @property
+    def fault(self) -> str | None:
+        """Why there is no whole message, in words."""
+        return None if self.error is None else _located(self.error_line, str(self.error))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong even if the message is whole."""
+        repairs = [_located(line, f"{repair.fault} (repair: {repair})") for repair, line in self.repairs.items()]
+        return repairs + [
+            f"block {index}: the input of {block.name} is cut or is not a JSON object; do not run this call"
+            for index, block in enumerate(self.message.content if self.message else [])
+            if isinstance(block, ToolCall) and block.invalid
+        ]
+
+
+def inspect_capture(saved: bytes) -> Inspection:
+    inspection = Inspection()
+    try:
+        capture = read_capture(saved)
+        if capture.status is not None and capture.status >= 300:
+            raise APIError.from_body(capture.body, capture.status)
+        if not capture.body.strip():
+            raise IncompleteStream("the capture is empty" if capture.status is None else "the response has no body")
+        inspection.message = _follow(capture, inspection)
+    except StreamError as error:
+        inspection.error, inspection.message = error, error.partial
+    return inspection
+
+
+def _follow(capture: Capture, inspection: Inspection) -> Message:
+    assembler = Assembler()
+
+    def note_repairs(line: int | None) -> None:
+        for repair in assembler.repairs:
+            inspection.repairs.setdefault(repair, line)
+
+    for line, paragraph in _paragraphs(capture):
+        try:
+            for event in assembler.feed(paragraph):
+                inspection.events.append((line, event))
+                if isinstance(event, ErrorEvent):
+                    inspection.error_line = line
+        except StreamError:
+            inspection.error_line = line
+            raise
+        finally:
+            note_repairs(line)
+    try:
+        return assembler.finish()
+    finally:
+        note_repairs(None)
+
+
+def _paragraphs(capture: Capture) -> Iterator[tuple[int, bytes]]:
+    """The body in pieces that end at a blank line, and so hold one event at most."""
+    lines, start = capture.body.splitlines(keepends=True), 0
+    for end, line in enumerate(lines, 1):
+        if end == len(lines) or not line.rstrip(b"\r\n"):
+            yield capture.first_line + start, b"".join(lines[start:end])
+            start = end
+
+
+def _located(line: int | None, finding: str) -> str:
+    return finding if line is None else f"line {line}: {finding}"
