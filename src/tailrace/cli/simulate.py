@@ -1,0 +1,54 @@
+"""`tailrace simulate`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from tailrace.hosting import listening, run_until_stopped
+from tailrace.problems import BadInput
+from tailrace.protocol.errors import StreamError
+from tailrace.simulator.api import SimulatedAPI
+from tailrace.simulator.reply import Reply
+
+
+def simulate(
+    *,
+    host: str = "127.0.0.1",
+    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8788,
+    pace: float = 30,
+    text: str | None = None,
+    replay: Path | None = None,
+    fault: str = "",
+) -> None:
+    """Run a fake Claude API that breaks on request. It is not a model.
+
+    Parameters
+    ----------
+    host
+        The address to listen on.
+    port
+        The port to listen on; 0 picks a free one.
+    pace
+        Events per second; 0 sends them all at once.
+    text
+        The answer to every prompt.
+    replay
+        A captured stream to send to every prompt.
+    fault
+        What goes wrong in every reply, such as `http=529`, `reset@5` or `stall=30@5,chunks=7`.
+    """
+    try:
+        reply = Reply(text=text, replay=replay, fault=fault, pace=pace)
+    except OSError as error:
+        raise BadInput(f"{replay}: {error.strerror}") from error
+    except StreamError as error:
+        raise BadInput(f"{replay}: {error}") from error
+    except ValueError as error:
+        raise BadInput(str(error)) from error
+
+    def announce(url: str) -> None:
+        print(f"The simulator, which is not a model, is listening on {url}", file=sys.stderr, flush=True)
+
+    run_until_stopped(listening(SimulatedAPI(reply).app(), host, port), announce)

@@ -1,0 +1,82 @@
+"""Serving an aiohttp app: the socket, the event loop and the signals. The gateway and the simulator share it."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from tailrace.problems import Problem
+
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
+
+_SECONDS_TO_FINISH = 2.0
+
+
+def _without_request_bytes(record: logging.LogRecord) -> bool:
+    # aiohttp quotes the line that it could not parse, which may hold a key or a prompt.
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError):
+        record.msg, record.args, record.exc_info = "refused a request that is not valid HTTP", (), None
+    return True
+
+
+_http_log = logging.getLogger("tailrace.http")
+_http_log.addFilter(_without_request_bytes)
+
+
+@asynccontextmanager
+async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[str]:
+    """Serve `app` for as long as the block runs. Gives its URL; port 0 picks a free port."""
+    runner = web.AppRunner(
+        app,
+        handler_cancellation=True,
+        auto_decompress=False,
+        access_log=None,
+        logger=_http_log,
+        shutdown_timeout=_SECONDS_TO_FINISH,
+    )
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, backlog=2048).start()
+        except (OSError, UnicodeError) as error:
+            raise Problem(f"cannot listen on {host} port {port}: {reason_for(error)}") from error
+        address, port = runner.addresses[0][:2]
+        yield str(URL.build(scheme="http", host=address, port=port))
+    finally:
+        await runner.cleanup()
+
+
+def reason_for(error: Exception) -> str:
+    """A network error in the system's own few words."""
+    if isinstance(error, socket.gaierror | UnicodeError):
+        return "the host name is not known"
+    if isinstance(error, OSError) and error.errno and type(error).__module__ == "builtins":
+        return os.strerror(error.errno).lower()
+    return str(error) or type(error).__name__
+
+
+def run_until_stopped(service: AbstractAsyncContextManager[str], announce: Callable[[str], None]) -> None:
+    """Start `service`, announce its URL, and stop it in good order on SIGINT or SIGTERM."""
+
+    async def run() -> None:
+        stopped = asyncio.Event()
+        if sys.platform != "win32":
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+        async with service as url:
+            announce(url)
+            await stopped.wait()
+
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(run())

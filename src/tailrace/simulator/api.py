@@ -1,0 +1,161 @@
+"""The simulator's routes."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+
+from aiohttp import web
+
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.assembly import assemble
+from tailrace.protocol.errors import StreamError
+from tailrace.protocol.events import encode_event
+from tailrace.protocol.strict_json import dumps
+from tailrace.simulator.answer import answer_events, new_id
+from tailrace.simulator.delivery import Delivery, error_of_type, reset, simulated_error
+from tailrace.simulator.faults import Fault, parse_faults
+from tailrace.simulator.gate import Gate
+from tailrace.simulator.prompt import Prompt, read_prompt
+from tailrace.simulator.received import Received
+from tailrace.simulator.reply import Reply
+from tailrace.simulator.script import with_words
+
+_AFTER_BLANK_LINE = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
+_MODEL = {
+    "type": "model",
+    "id": "claude-simulated",
+    "display_name": "Tailrace simulator (not a model)",
+    "created_at": "2026-01-01T00:00:00Z",
+    "lifecycle": "active",
+}
+
+
+class SimulatedAPI:
+    """Answers with the queued replies in order, and with `default` when there are none."""
+
+    def __init__(self, default: Reply, on_request: Callable[[Received], None] = lambda received: None) -> None:
+        self.queued: deque[Reply] = deque()
+        self.gate = Gate()
+        self._default = default
+        self._on_request = on_request
+        self._replying: set[asyncio.Task[None]] = set()
+
+    def app(self) -> web.Application:
+        app = web.Application(client_max_size=2**31)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        app.on_shutdown.append(self._drop_replies)
+        return app
+
+    async def _drop_replies(self, _: web.Application) -> None:
+        for task in self._replying:
+            task.cancel()
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
+        received = Received(request.method, request.raw_path, headers, await request.read())
+        self._on_request(received)
+        response = web.StreamResponse(headers={"request-id": new_id("req"), "content-type": "application/json"})
+        self._replying.add(replying := asyncio.create_task(self._respond(request, response, received)))
+        try:
+            await replying
+        except (asyncio.CancelledError, ConnectionError):
+            received.disconnected = True
+            await reset(request)
+        finally:
+            self._replying.discard(replying)
+            received.finished.set()
+        return response
+
+    async def _respond(self, request: web.Request, response: web.StreamResponse, received: Received) -> None:
+        reply = self.queued.popleft() if self.queued else self._default
+        response.set_status(reply.status)
+        faults, pace = reply.faults, 0.0
+        try:
+            prompt = _admit(request, received)
+            if prompt and prompt.max_tokens is not None:
+                faults = faults + _faults_asked_for(prompt)
+            streaming = prompt is not None and prompt.stream and reply.status == 200
+            if not await self._before_headers(request, faults, streaming):
+                return
+            if prompt and streaming:
+                response.headers["content-type"] = "text/event-stream; charset=utf-8"
+                parts, pace = _events(reply, prompt), reply.pace
+            else:
+                parts = [_document(request.path, reply, prompt) if reply.body is None else reply.body]
+                faults = [_in_document(fault) for fault in faults]
+        except APIError as error:
+            response.set_status(error.status)
+            parts, faults = [error.body], []
+        response.headers.update(reply.headers)
+        await Delivery(request, response, received, self.gate).send(parts, faults, pace)
+
+    async def _before_headers(self, request: web.Request, faults: list[Fault], streaming: bool) -> bool:
+        """Whether there is still a connection to answer on."""
+        for fault in faults:
+            if fault.kind == "wait":
+                await self.gate.wait(fault.value)
+            elif fault.kind == "http":
+                raise simulated_error(fault.value)
+            elif fault.kind == "error" and not streaming:
+                raise error_of_type(fault.value)
+            elif fault.kind == "hangup":
+                await reset(request)
+                return False
+        return True
+
+
+def _admit(request: web.Request, received: Received) -> Prompt | None:
+    """The request's prompt, if its route has one. Raises the APIError that the API would answer with."""
+    if not {"x-api-key", "authorization"} & received.headers.keys():
+        raise APIError.new(401, "Send x-api-key or Authorization. The simulator takes any key.")
+    if "anthropic-version" not in received.headers:
+        raise APIError.new(400, "anthropic-version: header is required")
+    match request.method, request.path.split("/")[1:]:
+        case "POST", ["v1", "messages"]:
+            if (prompt := read_prompt(received.body)).max_tokens is None:
+                raise APIError.new(400, "max_tokens: Field required")
+            return prompt
+        case "POST", ["v1", "messages", "count_tokens"]:
+            prompt = read_prompt(received.body)
+            prompt.max_tokens, prompt.stream = None, False
+            return prompt
+        case "GET", ["v1", "models"] | ["v1", "models", _]:
+            return None
+    raise APIError.new(404, "Not found")
+
+
+def _faults_asked_for(prompt: Prompt) -> list[Fault]:
+    try:
+        return parse_faults(prompt.markers.get("fault", ""))
+    except ValueError as error:
+        raise APIError.new(400, str(error)) from error
+
+
+def _events(reply: Reply, prompt: Prompt) -> list[bytes]:
+    given = reply.replayed if reply.body is None else reply.body
+    if given is not None:
+        return [part for part in _AFTER_BLANK_LINE.split(given) if part]
+    return [encode_event(event) for event in answer_events(with_words(reply, prompt), prompt)]
+
+
+def _document(path: str, reply: Reply, prompt: Prompt | None) -> bytes:
+    if prompt is None:
+        page = {"data": [_MODEL], "has_more": False, "first_id": _MODEL["id"], "last_id": _MODEL["id"]}
+        return dumps(page if path == "/v1/models" else _MODEL | {"id": path.rpartition("/")[2]})
+    if prompt.max_tokens is None:
+        return dumps({"input_tokens": prompt.input_tokens})
+    try:
+        return dumps(assemble(_events(reply, prompt)).to_dict())
+    except APIError:
+        raise
+    except StreamError as error:
+        raise APIError.new(500, f"The replayed stream holds no whole message: {error}") from error
+
+
+def _in_document(fault: Fault) -> Fault:
+    """A JSON body has no events, so a fault strikes in its middle, and pings have no place."""
+    if fault.kind == "pings":
+        return Fault("stall", None, 0.5)
+    return replace(fault, position=0.5) if fault.in_stream else fault

@@ -1,0 +1,99 @@
+"""Writing one response to the socket, with its faults."""
+
+import asyncio
+import socket
+import struct
+import zlib
+from contextlib import suppress
+
+from aiohttp import web
+
+from tailrace.protocol.api_error import STATUS_OF_TYPE, APIError
+from tailrace.protocol.events import Ping, encode_event
+from tailrace.simulator.faults import Fault
+from tailrace.simulator.gate import Gate
+from tailrace.simulator.received import Received
+
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+def simulated_error(status: int, kind: str | None = None) -> APIError:
+    return APIError.new(status, "The simulator was asked to fail.", kind)
+
+
+def error_of_type(kind: str) -> APIError:
+    return simulated_error(STATUS_OF_TYPE.get(kind, 500), kind)
+
+
+async def reset(request: web.Request) -> None:
+    """End the connection with a TCP reset, once what was written has left this process."""
+    while (transport := request.transport) and transport.get_write_buffer_size():  # noqa: ASYNC110
+        await asyncio.sleep(0.001)
+    if transport:
+        with suppress(OSError):
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        transport.abort()
+
+
+class Delivery:
+    def __init__(self, request: web.Request, response: web.StreamResponse, received: Received, gate: Gate) -> None:
+        self._request, self._response, self._received, self._gate = request, response, received, gate
+        self._chunk_size: int | None = None
+        self._deflate: zlib._Compress | None = None
+
+    async def send(self, events: list[bytes], faults: list[Fault], pace: float) -> None:
+        planned: dict[float, list[Fault]] = {}
+        for fault in faults:
+            if fault.in_stream:
+                position = len(events) // 2 if fault.position is None else min(fault.position, len(events))
+                planned.setdefault(position, []).append(fault)
+            elif fault.kind == "chunks":
+                self._chunk_size = fault.value
+            elif fault.kind == "gzip":
+                self._deflate = zlib.compressobj(wbits=31)
+                self._response.headers["content-encoding"] = "gzip"
+        await self._response.prepare(self._request)
+        started = (clock := asyncio.get_running_loop().time)()
+        for count, event in enumerate([*events, b""]):
+            for position, middle in ((count, 0), (count + 0.5, len(event) // 2)):
+                if position in planned:
+                    await self._write(event[:middle])
+                    event = event[middle:]  # noqa: PLW2901
+                    if not await self._survives(planned[position]):
+                        return
+                    started = clock() - (count / pace if pace else 0)
+            if event:
+                if pace:
+                    await asyncio.sleep(started + count / pace - clock())
+                await self._write(event)
+                self._received.events_sent += 1
+        await self._end()
+
+    async def _survives(self, faults: list[Fault]) -> bool:
+        for fault in faults:
+            if fault.kind == "stall":
+                await self._gate.wait(fault.value)
+            elif fault.kind == "pings":
+                while not await self._gate.wait(fault.value):
+                    await self._write(encode_event(Ping()))
+            elif fault.kind == "reset":
+                await reset(self._request)
+                return False
+            else:
+                await self._write(error_of_type(fault.value).as_event() if fault.kind == "error" else b"")
+                await self._end()
+                return False
+        return True
+
+    async def _write(self, data: bytes) -> None:
+        if self._deflate and data:
+            data = self._deflate.compress(data) + self._deflate.flush(zlib.Z_SYNC_FLUSH)
+        size = self._chunk_size or len(data) or 1
+        for start in range(0, len(data), size):
+            await self._response.write(data[start : start + size])
+            if self._chunk_size:
+                # Lets the client read this piece by itself.
+                await asyncio.sleep(0)
+
+    async def _end(self) -> None:
+        await self._response.write_eof(self._deflate.flush() if self._deflate else b"")

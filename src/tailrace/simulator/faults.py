@@ -1,0 +1,71 @@
+"""The faults that can be asked for, written as `KIND[=VALUE][@EVENTS]` and joined by commas."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+_FAULT = re.compile(r"(?P<kind>[a-z]+)(?:\s*=\s*(?P<value>[\w.]+))?(?:\s*@\s*(?P<position>\d{1,9}(?:\.5)?))?", re.ASCII)
+
+
+def _within(kind: type[int] | type[float], low: float, high: float) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        if not low <= (number := kind(text)) <= high:
+            raise ValueError
+        return number
+
+    return read
+
+
+@dataclass(frozen=True)
+class _Kind:
+    example: str
+    read_value: Callable[[str], Any] | None = None
+    default: Any = None
+    in_stream: bool = False
+
+
+_seconds = _within(float, 0.001, 86400)
+_KINDS = {
+    "http": _Kind("http=529", _within(int, 400, 599), 529),
+    "hangup": _Kind("hangup"),
+    "wait": _Kind("wait=2.5", _seconds),
+    "gzip": _Kind("gzip"),
+    "chunks": _Kind("chunks=7", _within(int, 1, 2**30), 1),
+    "error": _Kind("error=overloaded_error@5", str, "overloaded_error", in_stream=True),
+    "reset": _Kind("reset@5.5", in_stream=True),
+    "close": _Kind("close@5", in_stream=True),
+    "stall": _Kind("stall=30@5", _seconds, in_stream=True),
+    "pings": _Kind("pings=0.5@5", _seconds, 1.0, in_stream=True),
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    value: Any
+    position: float | None
+    """How many events go out first: 5.5 is halfway through the sixth. None is the middle of the stream."""
+
+    @property
+    def in_stream(self) -> bool:
+        return _KINDS[self.kind].in_stream
+
+
+def parse_faults(text: str) -> list[Fault]:
+    """Raises ValueError, saying how to write it, for a fault that makes no sense."""
+    return [_parse(part.strip()) for part in text.lower().split(",") if part.strip()]
+
+
+def _parse(text: str) -> Fault:
+    match = _FAULT.fullmatch(text)
+    if not match or match["kind"] not in _KINDS:
+        raise ValueError(f"{text!r} is not a fault; examples: {', '.join(kind.example for kind in _KINDS.values())}")
+    kind, value, position = _KINDS[match["kind"]], match["value"], match["position"]
+    try:
+        if (value and not kind.read_value) or (position and not kind.in_stream):
+            raise ValueError
+        value = kind.read_value(value) if value and kind.read_value else kind.default
+    except ValueError:
+        raise ValueError(f"{text!r} is not a fault; write it like {kind.example}") from None
+    return Fault(match["kind"], value, float(position) if position else None)

@@ -1,0 +1,50 @@
+"""What the simulator is told to answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tailrace.protocol.capture import read_capture
+from tailrace.simulator.faults import Fault, parse_faults
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """One response. Without text, thinking or tool calls, the request decides what is in it."""
+
+    text: str | None = None
+    thinking: str | None = None
+    tool_calls: Sequence[tuple[str, Mapping[str, Any]]] = ()
+    """Each is a tool's name and its input."""
+    replay: str | PathLike[str] | None = None
+    """A captured stream to send in place of an answer."""
+    body: bytes | None = None
+    """Bytes to send exactly as they are, in place of an answer."""
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    fault: str = ""
+    pace: float = 0
+    """Events per second. At 0 nothing waits."""
+
+    def __post_init__(self) -> None:
+        if not self.pace >= 0:
+            raise ValueError("pace is a number of events per second, or 0 for no waiting")
+        if sum((self.scripted, self.replay is not None, self.body is not None)) > 1:
+            raise ValueError("give one of these: an answer (text, thinking, tool_calls), replay or body")
+        # Read now, so that a mistake is raised where it was made and not in the server's thread.
+        _ = self.faults, self.replayed
+
+    @property
+    def scripted(self) -> bool:
+        return self.text is not None or self.thinking is not None or bool(self.tool_calls)
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        return parse_faults(self.fault)
+
+    @cached_property
+    def replayed(self) -> bytes | None:
+        return None if self.replay is None else read_capture(Path(self.replay).read_bytes()).body
