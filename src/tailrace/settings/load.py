@@ -1,0 +1,84 @@
+"""Reading settings from their three sources. An error names the source and the field."""
+
+import difflib
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tailrace.problems import BadInput
+from tailrace.settings.schema import Settings, UpstreamSettings
+from tailrace.settings.values import read_value
+
+_DEFAULT_FILE = Path("tailrace.toml")
+_COMPLAINT = re.compile(r"(?P<what>.*?)(?: - at `\$\.(?P<where>.*)`)?", re.DOTALL)
+_UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
+
+
+def load_settings(file: Path | None = None, **flags: Any) -> Settings:
+    """`flags` holds what the command line gave; None stands for a flag that was left out."""
+    values = _from_file(file or _environment_file())
+    for name in Settings.__struct_fields__:
+        variable = f"TAILRACE_{name.upper()}"
+        if flags.get(name) is not None:
+            source, value = f"--{name.replace('_', '-')}", flags[name]
+        elif name != "upstreams" and (value := os.environ.get(variable, "").strip()):
+            source = variable
+        else:
+            continue
+        values |= _checked({name: value}, source)
+        if name == "upstream":
+            values.pop("upstreams", None)
+    return Settings(**values)
+
+
+def _environment_file() -> Path | None:
+    if named := os.environ.get("TAILRACE_CONFIG", "").strip():
+        return Path(named)
+    return _DEFAULT_FILE if _DEFAULT_FILE.exists() else None
+
+
+def _from_file(file: Path | None) -> dict[str, Any]:
+    if file is None:
+        return {}
+    try:
+        written = tomllib.loads(file.expanduser().read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"{file}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{file}: this is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{file}: not valid TOML: {error}") from error
+    if "upstream" in written and "upstreams" in written:
+        raise BadInput(f"{file}: upstream and [[upstreams]] are both set; keep one")
+    values = _checked(written, str(file))
+    if "data_dir" in values:
+        # The gateway and the commands must find the same database, whichever folder each is run from.
+        values["data_dir"] = file.expanduser().parent / values["data_dir"]
+    return values
+
+
+def _checked(given: dict[str, Any], source: str) -> dict[str, Any]:
+    try:
+        settings = msgspec.convert(given, Settings, strict=False, dec_hook=read_value)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{source}: {_explain(str(error))}") from error
+    return {name: getattr(settings, name) for name in given}
+
+
+def _explain(complaint: str) -> str:
+    parts = _COMPLAINT.fullmatch(complaint)
+    assert parts is not None
+    what, where = parts["what"], parts["where"]
+    if not (unknown := _UNKNOWN_FIELD.fullmatch(what)):
+        return f"{where}: {what[0].lower()}{what[1:]}"
+    name = unknown[1]
+    if where and name in Settings.__struct_fields__:
+        return f"{where}.{name} belongs above the first [[upstreams]] line"
+    known = (UpstreamSettings if where else Settings).__struct_fields__
+    similar = difflib.get_close_matches(name.lower(), known, n=1)
+    advice = f"did you mean {similar[0]}?" if similar else f"the settings here are {', '.join(known)}"
+    return f"{f'{where}.' if where else ''}{name} is not a setting; {advice}"

@@ -1,0 +1,62 @@
+"""The kinds of value that settings have, read as people type them. Each raises ValueError for anything else."""
+
+import re
+from pathlib import Path
+from typing import Any, Self
+
+from yarl import URL
+
+_QUANTITY = re.compile(r"(\d[\d_]*(?:\.\d*)?|\.\d+)\s*([a-z]*)", re.ASCII)
+_SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_BYTES_IN = {"": 1, "b": 1} | {
+    prefix + suffix: 1024**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "b", "ib")
+}
+
+
+class Seconds(float):
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        seconds = _quantity(value, _SECONDS_IN)
+        if seconds is None or not 0 < seconds <= 365 * 86400:
+            raise ValueError("expected a time above 0 and up to a year, such as 15, 0.5 or '2m'")
+        return cls(seconds)
+
+
+class Size(int):
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        size = _quantity(value, _BYTES_IN)
+        if size is None or not 1024 <= size <= 2**31:
+            raise ValueError("expected a size from 1KB to 2GB, as bytes or with a unit, such as '128MB'")
+        return cls(size)
+
+
+class BaseURL(str):
+    """Where an API is, with no `/v1` and no final slash."""
+
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        url = URL(str(value).strip())
+        if url.scheme not in ("http", "https") or not url.host or " " in url.host:
+            raise ValueError("expected a URL that starts with http:// or https://")
+        if url.user or url.password or url.query_string or url.fragment:
+            raise ValueError("expected a URL with no user name, password, query or fragment")
+        path = url.raw_path.rstrip("/").removesuffix("/v1/messages").removesuffix("/v1")
+        return cls(f"{url.origin()}{path}")
+
+
+def read_value(kind: type, value: Any) -> Any:
+    """msgspec's hook for the types that it does not know."""
+    if issubclass(kind, Seconds | Size | BaseURL):
+        return kind.read(value)
+    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
+        raise ValueError("expected a path")
+    return Path(value).expanduser()
+
+
+def _quantity(value: Any, units: dict[str, Any]) -> float | None:
+    if type(value) in (int, float):
+        number: float = value
+        return number
+    match = _QUANTITY.fullmatch(str(value).strip().lower())
+    return float(match[1]) * units[match[2]] if match and match[2] in units else None
