@@ -1,0 +1,66 @@
+"""From the credentials in a request to the key that they name."""
+
+import asyncio
+from collections.abc import Iterable
+
+from tailrace.accounts.keys import KEY_PREFIX, SUBSCRIPTION_PREFIX, Key, digest_of, key_with_digest
+from tailrace.protocol.api_error import APIError
+from tailrace.store.database import Store
+
+# How long a revoked key can still get in.
+_SECONDS_REMEMBERED = 1.0
+
+
+class Authenticator:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lookups: dict[str, asyncio.Task[Key | None]] = {}
+
+    async def check(self, presented: Iterable[str]) -> Key:
+        """Raises a 401 that says what is wrong and never repeats a credential."""
+        key = await asyncio.shield(self._look_up(digest_of(_the_key_among(presented))))
+        if key is None:
+            raise _refusal("This gateway does not know that key. Check that it was copied whole.")
+        if key.revoked_at:
+            raise _refusal("That key has been revoked. Ask the gateway's operator for a new one.")
+        return key
+
+    def _look_up(self, digest: str) -> asyncio.Task[Key | None]:
+        if digest not in self._lookups:
+            self._lookups[digest] = asyncio.create_task(self._read(digest))
+        return self._lookups[digest]
+
+    async def _read(self, digest: str) -> Key | None:
+        loop, key = asyncio.get_running_loop(), None
+        forget_at = loop.time() + _SECONDS_REMEMBERED
+        try:
+            key = await self._store.read(lambda connection: key_with_digest(connection, digest))
+        finally:
+            # A miss is not remembered: strangers cannot fill the memory, and a new key works at once.
+            if key:
+                loop.call_at(forget_at, self._lookups.pop, digest)
+            else:
+                del self._lookups[digest]
+        return key
+
+
+def _the_key_among(presented: Iterable[str]) -> str:
+    credentials = {credential.strip() for credential in presented} - {""}
+    # A client may fill one header with our key and the other with whatever its environment holds.
+    ours = {credential for credential in credentials if credential.startswith(KEY_PREFIX)}
+    if len(ours) == 1:
+        return ours.pop()
+    if ours:
+        raise _refusal("The request holds two different Tailrace keys. Send one.")
+    if not credentials:
+        raise _refusal(f"The key is missing. Send a {KEY_PREFIX} key as x-api-key or as Authorization: Bearer.")
+    if any(credential.startswith(SUBSCRIPTION_PREFIX) for credential in credentials):
+        raise _refusal(
+            "That is a Claude subscription token, which this gateway neither takes nor passes on. "
+            f"Set ANTHROPIC_AUTH_TOKEN or ANTHROPIC_API_KEY to a {KEY_PREFIX} key."
+        )
+    raise _refusal(f"That is not a Tailrace key. This gateway takes only its own keys, which start with {KEY_PREFIX}.")
+
+
+def _refusal(message: str) -> APIError:
+    return APIError.new(401, message)

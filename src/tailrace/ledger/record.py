@@ -1,0 +1,83 @@
+"""What is kept about a request. Nothing of its prompt or answer is."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from tailrace.protocol.usage import Tokens
+
+
+class Outcome(StrEnum):
+    RUNNING = "running"
+    COMPLETE = "complete"
+    FAILED = "failed"
+    ABANDONED = "abandoned"
+    INTERRUPTED = "interrupted"
+
+
+class Ending(StrEnum):
+    """How one call to an upstream ended."""
+
+    COMPLETE = "complete"
+    UNREACHABLE = "unreachable"
+    HTTP_ERROR = "http_error"
+    ERROR_EVENT = "error_event"
+    CUT = "cut"
+    STALL = "stall"
+    MALFORMED = "malformed"
+    ABANDONED = "abandoned"
+    INTERRUPTED = "interrupted"
+
+
+class RecordedError(msgspec.Struct, frozen=True):
+    type: str
+    message: str
+
+
+class Attempt(msgspec.Struct, frozen=True, kw_only=True):
+    upstream: str
+    request_id: str | None
+    status: int | None
+    ending: Ending | None
+    usage: Tokens
+    estimated: bool
+    reported_usage: dict[str, Any] | None
+    """The upstream's own usage object, with every detail that bears on the price."""
+
+
+class Record(msgspec.Struct, kw_only=True):
+    id: str
+    created_at: datetime
+    seat: str
+    key_id: str
+    session_id: str | None = None
+    requested_model: str | None = None
+    model: str | None = None
+    stream: bool | None = None
+    outcome: Outcome = Outcome.RUNNING
+    status: int | None = None
+    stop_reason: str | None = None
+    error: RecordedError | None = None
+    repairs: list[str] = []
+    approximate: bool = False
+    usage: Tokens = Tokens(0, 0, 0, 0)
+    estimated: bool = False
+    cost_usd: str | None = None
+    first_token_ms: int | None = None
+    duration_ms: int | None = None
+    attempts: list[Attempt] = []
+
+
+def to_row(record: Record) -> dict[str, Any]:
+    row: dict[str, Any] = msgspec.to_builtins(record, builtin_types=[datetime])
+    del row["seat"], row["cost_usd"]
+    row.update(row.pop("usage"))
+    return row
+
+
+def from_row(row: sa.RowMapping) -> Record:
+    usage = {name: row[name] for name in Tokens.__struct_fields__}
+    return msgspec.convert({**row, "usage": usage}, Record)

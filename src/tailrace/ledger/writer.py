@@ -1,0 +1,109 @@
+"""Committing records in groups, off the event loop."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any, Self
+
+from sqlalchemy.dialects.sqlite import insert
+
+from tailrace.ledger.entry import Entry
+from tailrace.ledger.record import to_row
+from tailrace.store.database import Store, StoreError
+from tailrace.store.tables import requests
+
+_SECONDS_TO_GATHER = 0.015
+_SECONDS_BETWEEN_CHECKPOINTS = 2.0
+
+_insert = insert(requests)
+_UPSERT = _insert.on_conflict_do_update(
+    index_elements=[requests.c.id],
+    set_={column.name: column for column in _insert.excluded if column.name not in ("id", "created_at")},
+)
+
+_log = logging.getLogger("tailrace.ledger")
+
+
+class LedgerWriter:
+    """A row that cannot be written stays in memory, and is tried again until it can."""
+
+    def __init__(self, store: Store, node: str) -> None:
+        self._store, self._node = store, node
+        self._unsettled: dict[str, Entry] = {}
+        self._changed: dict[str, Entry] = {}
+        self._waiting: list[asyncio.Future[bool]] = []
+        self._due = asyncio.Event()
+        self._gathering: asyncio.TimerHandle | None = None
+        self._closing = False
+
+    async def __aenter__(self) -> Self:
+        self._tasks = asyncio.create_task(self._write_when_due()), asyncio.create_task(self._checkpoint())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        writing, checkpointing = self._tasks
+        checkpointing.cancel()
+        self._closing = True
+        self._due.set()
+        await writing
+
+    def unsettled(self, request_id: str) -> Entry | None:
+        """The entry, if the database does not hold its last state yet."""
+        return self._unsettled.get(request_id)
+
+    def note(self, entry: Entry) -> None:
+        """Have the entry written with the next group."""
+        self._unsettled[entry.id] = self._changed[entry.id] = entry
+        self._gathering = self._gathering or asyncio.get_running_loop().call_later(_SECONDS_TO_GATHER, self._due.set)
+
+    async def commit(self, entry: Entry) -> bool:
+        """Have the entry written now. Returns whether that worked."""
+        self._unsettled[entry.id] = self._changed[entry.id] = entry
+        written: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.append(written)
+        self._due.set()
+        return await written
+
+    async def _checkpoint(self) -> None:
+        # After a crash, the last checkpoint is all that is known of what a request used.
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_CHECKPOINTS)
+            for entry in self._unsettled.values():
+                self.note(entry)
+
+    async def _write_when_due(self) -> None:
+        while not self._closing:
+            await self._due.wait()
+            await self._write_group()
+        self._changed |= self._unsettled
+        await self._write_group()
+
+    async def _write_group(self) -> None:
+        self._due.clear()
+        if self._gathering:
+            self._gathering.cancel()
+        entries, waiting = list(self._changed.values()), self._waiting
+        self._changed, self._waiting, self._gathering = {}, [], None
+        written = await self._write(entries) if entries else True
+        for future in waiting:
+            with suppress(asyncio.InvalidStateError):
+                future.set_result(written)
+
+    async def _write(self, entries: list[Entry]) -> bool:
+        rows = [self._row(entry) for entry in entries]
+        try:
+            await self._store.write(lambda connection: connection.execute(_UPSERT, rows))
+        except StoreError as error:
+            _log.error("cannot write the ledger, and %d records are waiting: %s", len(self._unsettled), error)
+            return False
+        for entry, row in zip(entries, rows, strict=True):
+            entry.stored = True
+            if row["running_on"] is None:
+                self._unsettled.pop(entry.id, None)
+        return True
+
+    def _row(self, entry: Entry) -> dict[str, Any]:
+        return to_row(entry.snapshot()) | {
+            "seat_id": entry.seat_id,
+            "running_on": self._node if entry.running else None,
+        }

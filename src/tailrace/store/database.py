@@ -1,0 +1,92 @@
+"""Connections and transactions."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from tailrace.problems import Problem
+from tailrace.store.migrate import is_current, upgrade
+
+_T = TypeVar("_T")
+_SECONDS_FOR_LOCK = 5
+
+
+class StoreError(Problem):
+    """The database cannot be read or written just now."""
+
+
+class Store:
+    """The database in `data_dir`, created or migrated when the `with` block starts."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self.data_dir = data_dir
+        self._file = data_dir / "tailrace.db"
+        self._engine = sa.create_engine(
+            sa.URL.create("sqlite", database=str(self._file)),
+            # The driver's own transactions leave out reads and schema changes, so we begin them ourselves.
+            connect_args={"timeout": _SECONDS_FOR_LOCK, "isolation_level": None},
+        )
+        sa.event.listen(self._engine, "connect", _configure)
+        # Apart, so that a write that waits for the lock does not hold up key checks.
+        self._reader = ThreadPoolExecutor(1, "tailrace-read")
+        self._writer = ThreadPoolExecutor(1, "tailrace-write")
+
+    def __enter__(self) -> Self:
+        try:
+            self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Switching a new file to WAL does not wait for SQLite's own lock.
+            with FileLock(self.data_dir / "open.lock"):
+                with self.reading() as connection:
+                    current = is_current(connection)
+                if not current:
+                    with self.writing() as connection:
+                        upgrade(connection)
+        except OSError as error:
+            reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise StoreError(f"cannot use {self.data_dir} as the data folder: {reason}") from error
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reader.shutdown()
+        self._writer.shutdown()
+        self._engine.dispose()
+
+    def reading(self) -> AbstractContextManager[sa.Connection]:
+        return self._transaction("BEGIN")
+
+    def writing(self) -> AbstractContextManager[sa.Connection]:
+        # A transaction that reads before it takes the write lock cannot wait for it.
+        return self._transaction("BEGIN IMMEDIATE")
+
+    async def read(self, work: Callable[[sa.Connection], _T]) -> _T:
+        """Run `work` in a transaction, off the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._reader, _within, self.reading(), work)
+
+    async def write(self, work: Callable[[sa.Connection], _T]) -> _T:
+        return await asyncio.get_running_loop().run_in_executor(self._writer, _within, self.writing(), work)
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql(begin)
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise StoreError(f"{self._file}: {error.orig}") from error
+
+
+def _within(transaction: AbstractContextManager[sa.Connection], work: Callable[[sa.Connection], _T]) -> _T:
+    with transaction as connection:
+        return work(connection)
+
+
+def _configure(connection: sqlite3.Connection, _: Any) -> None:
+    # With these, a commit outlives the process without waiting for the disk.
+    connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
