@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tailrace.ledger.meter import Meter
 from tailrace.ledger.record import Outcome, Record, RecordedError
 from tailrace.protocol.api_error import APIError
+from tailrace.protocol.repairs import Repair
 from tailrace.protocol.request import RequestBody
 from tailrace.protocol.usage import Tokens
 from tailrace.text import one_line
@@ -23,7 +24,6 @@ class Entry:
         # Ids that rise with time are added at the end of the table's index.
         self.id = f"trq_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
         self.seat_id = seat_id
-        self.repairs: set[str] = set()
         self.stored = False
         """Whether any state of this record has been committed."""
         self._record = Record(
@@ -31,6 +31,7 @@ class Entry:
         )
         self._started = time.monotonic()
         self._meters: list[Meter] = []
+        self._repairs: list[set[Repair]] = []
 
     @property
     def running(self) -> bool:
@@ -39,8 +40,9 @@ class Entry:
     def note_request(self, body: RequestBody) -> None:
         self._record.requested_model, self._record.stream = _name(body.model), body.stream
 
-    def note_status(self, status: int) -> None:
-        self._record.status = status
+    def note_repairs(self, repairs: set[Repair]) -> None:
+        """The set may still grow."""
+        self._repairs.append(repairs)
 
     def note_first_token(self) -> None:
         self._record.first_token_ms = self._elapsed_ms()
@@ -49,8 +51,8 @@ class Entry:
         self._meters.append(meter := Meter(upstream, body))
         return meter
 
-    def settle(self, outcome: Outcome, error: APIError | None = None) -> None:
-        self._record.outcome, self._record.duration_ms = outcome, self._elapsed_ms()
+    def settle(self, outcome: Outcome, status: int, error: APIError | None = None) -> None:
+        self._record.outcome, self._record.status, self._record.duration_ms = outcome, status, self._elapsed_ms()
         if error:
             self._record.error = RecordedError(one_line(error.type, _MAX_NAME), one_line(error.message, _MAX_MESSAGE))
         # The meters hold the request's body, which must not stay in memory while a row waits for the database.
@@ -65,7 +67,7 @@ class Entry:
             self._record,
             model=_name(message and message.model),
             stop_reason=_name(message and message.stop_reason),
-            repairs=sorted(self.repairs),
+            repairs=sorted({repair for repairs in self._repairs for repair in repairs}),
             usage=Tokens.total(attempt.usage for attempt in attempts),
             estimated=any(attempt.estimated for attempt in attempts),
             attempts=attempts,

@@ -70,6 +70,10 @@ class Record(msgspec.Struct, kw_only=True):
     duration_ms: int | None = None
     attempts: list[Attempt] = []
 
+    def to_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return fields
+
 
 def to_row(record: Record) -> dict[str, Any]:
     row: dict[str, Any] = msgspec.to_builtins(record, builtin_types=[datetime])
@@ -80,4 +84,5 @@ def to_row(record: Record) -> dict[str, Any]:
 
 def from_row(row: sa.RowMapping) -> Record:
     usage = {name: row[name] for name in Tokens.__struct_fields__}
-    return msgspec.convert({**row, "usage": usage}, Record)
+    fields = {name: row[name] for name in Record.__struct_fields__ if name in row}
+    return msgspec.convert(fields | {"usage": usage}, Record)

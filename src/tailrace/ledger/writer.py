@@ -64,6 +64,9 @@ class LedgerWriter:
         self._due.set()
         return await written
 
+    async def ensure_stored(self, entry: Entry) -> bool:
+        return entry.stored or await self.commit(entry)
+
     async def _checkpoint(self) -> None:
         # After a crash, the last checkpoint is all that is known of what a request used.
         while True:

@@ -1,0 +1,83 @@
+"""`tailrace serve`."""
+
+import gc
+import logging
+import shlex
+import sys
+
+from tailrace.accounts.keys import create_key, list_keys
+from tailrace.cli.data_options import DataOptions
+from tailrace.hosting import run_until_stopped
+from tailrace.problems import BadInput
+from tailrace.server.app import serving
+from tailrace.server.demo import serving_demo
+from tailrace.server.upstreams import upstream_from
+from tailrace.settings.schema import Settings
+from tailrace.store.database import Store
+from tailrace.text import printable
+
+_DEMO_BODY = '{"model":"claude-simulated","max_tokens":200,"stream":true,"messages":[{"role":"user","content":"Hi"}]}'
+
+
+def serve(
+    *,
+    host: str | None = None,
+    port: int | None = None,
+    upstream: str | None = None,
+    data: DataOptions = DataOptions(),
+) -> None:
+    """Run the gateway. With --demo it needs no account: the simulator answers, and it prints a key.
+
+    Parameters
+    ----------
+    host
+        The address to listen on; 127.0.0.1 by default.
+    port
+        The port to listen on; 8787 by default, and 0 picks a free one.
+    upstream
+        The base URL to call in place of the Claude API.
+    """
+    if data.demo and upstream:
+        raise BadInput("--demo calls the simulator and --upstream calls a URL; give one of them")
+    settings = data.settings(host=host, port=port, upstream=upstream)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    # What was imported lives for good, and need not be walked at every full collection.
+    gc.freeze()
+    if data.demo:
+        _serve_demo(settings)
+    else:
+        _serve(settings)
+
+
+def _serve(settings: Settings) -> None:
+    upstream = upstream_from(settings.upstreams_in_order[0])
+
+    def announce(url: str) -> None:
+        with store.reading() as connection:
+            has_keys = any(not key.revoked_at for key in list_keys(connection))
+        _say(f"Tailrace is listening on {url} and calls {upstream.base_url}. Its data is in {store.data_dir}")
+        if not has_keys:
+            _say("It has no keys yet. `tailrace keys create --seat NAME` makes one, which works at once.")
+
+    with Store(settings.data_dir) as store:
+        run_until_stopped(serving(settings, store, upstream), announce)
+
+
+def _serve_demo(settings: Settings) -> None:
+    def announce(url: str) -> None:
+        with store.writing() as connection:
+            key = create_key(connection, "demo").key
+        _say(f"Tailrace is listening on {url} and calls the simulator, which is not a model.")
+        _say("Paste this into another terminal:\n")
+        headers = (f"x-api-key: {key}", "anthropic-version: 2023-06-01", "content-type: application/json")
+        options = [word for header in headers for word in ("-H", header)]
+        print(shlex.join(["curl", "-N", f"{url}/v1/messages", *options, "-d", _DEMO_BODY]), flush=True)
+        _say('\nChange "Hi" to "[fault:reset@9]" to see a stream break. `tailrace requests --demo` shows the records.')
+        _say("Ctrl-C stops the demo.")
+
+    with Store(settings.data_dir) as store:
+        run_until_stopped(serving_demo(settings, store), announce)
+
+
+def _say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""The caller's routes, and the pump that carries an answer from the upstream to the caller."""

@@ -1,0 +1,75 @@
+"""Reading a caller's request: its credentials, its body, and what of it goes upstream."""
+
+import asyncio
+import io
+import zlib
+from collections.abc import Iterator
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from tailrace.gateway.upstream import Call
+from tailrace.platforms.anthropic import forwarded_headers
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.request import RequestBody
+from tailrace.settings.schema import Settings
+
+_WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
+
+
+def credentials_in(request: web.Request) -> Iterator[str]:
+    yield from request.headers.getall("x-api-key", ())
+    for value in request.headers.getall("authorization", ()):
+        scheme, _, credential = value.partition(" ")
+        yield credential if scheme.lower() == "bearer" else value
+
+
+def call_for(request: web.Request, body: RequestBody | None) -> Call:
+    query = request.rel_url.raw_query_string
+    if not (query.isascii() and query.isprintable()):
+        raise APIError.new(400, "The query holds a character that is not percent-encoded.")
+    # The decoded path is the one that matched a route, and no route has a character that needs encoding.
+    target = f"{request.path}?{query}" if query else request.path
+    return Call(request.method, target, forwarded_headers(request.headers.items()), body.data if body else None)
+
+
+async def read_body(request: web.Request, settings: Settings) -> RequestBody:
+    limit = settings.max_body_size
+    encoding = request.headers.get("content-encoding", "").lower() or "identity"
+    if encoding != "identity" and encoding not in _WINDOW_BITS:
+        raise APIError.new(415, "The request body must be plain, gzip or deflate.")
+    _check_size(request.content_length or 0, limit)
+    received = io.BytesIO()
+    while not request.content.at_eof():
+        received.write(await _read_some(request, settings.caller_timeout))
+        _check_size(received.tell(), limit)
+    data = received.getvalue()
+    return RequestBody(data if encoding == "identity" else await asyncio.to_thread(_inflate, data, encoding, limit))
+
+
+async def _read_some(request: web.Request, seconds: float) -> bytes:
+    try:
+        async with asyncio.timeout(seconds):
+            return await request.content.readany()
+    except TimeoutError:
+        raise APIError.new(408, f"No more of the request body came for {seconds:g} s (caller_timeout).") from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
+        raise APIError.new(400, "The request body is cut, or is not valid HTTP.") from error
+
+
+def _inflate(data: bytes, encoding: str, limit: int) -> bytes:
+    inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
+    refusal = APIError.new(400, f"The request body is not one whole {encoding} stream, as its Content-Encoding says.")
+    try:
+        inflated = inflater.decompress(data, limit + 1)
+    except zlib.error as error:
+        raise refusal from error
+    _check_size(len(inflated), limit)
+    if not inflater.eof or inflater.unused_data:
+        raise refusal
+    return inflated
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise APIError.new(413, f"The request body is over this gateway's limit of {limit:,} bytes (max_body_size).")

@@ -1,0 +1,36 @@
+"""The pumps that are running, each in a task of its own."""
+
+import asyncio
+from typing import Self
+
+from tailrace.gateway.faults import shutting_down
+from tailrace.gateway.pump import Pump
+
+
+class Pumps:
+    """Leaving the `async with` block waits until every record is settled."""
+
+    def __init__(self) -> None:
+        self.stopping = False
+        self._running: dict[str, tuple[Pump, asyncio.Task[None]]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*(task for _, task in self._running.values()))
+
+    def start(self, pump: Pump) -> None:
+        request_id, task = pump.entry.id, asyncio.create_task(pump.run())
+        self._running[request_id] = pump, task
+        task.add_done_callback(lambda _: self._running.pop(request_id))
+
+    def stop(self) -> None:
+        self.stopping = True
+        for pump, _ in self._running.values():
+            pump.interrupt(shutting_down())
+
+    async def wait_if_left(self, request_id: str) -> None:
+        """A caller that has just hung up may ask for the record before its pump has noticed."""
+        if (running := self._running.get(request_id)) and running[0].caller.gone:
+            await asyncio.wait([running[1]])

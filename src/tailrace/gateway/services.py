@@ -1,0 +1,18 @@
+"""What every request works with."""
+
+from dataclasses import dataclass
+
+from tailrace.accounts.authenticator import Authenticator
+from tailrace.gateway.upstream import UpstreamClient
+from tailrace.ledger.writer import LedgerWriter
+from tailrace.settings.schema import Settings
+from tailrace.store.database import Store
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    store: Store
+    authenticator: Authenticator
+    ledger: LedgerWriter
+    upstream: UpstreamClient

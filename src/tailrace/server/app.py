@@ -1,0 +1,39 @@
+"""Starting the gateway's parts, and stopping them in an order that loses no record."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from tailrace.accounts.authenticator import Authenticator
+from tailrace.gateway.pumps import Pumps
+from tailrace.gateway.refusals import in_error_envelope
+from tailrace.gateway.routes import Routes
+from tailrace.gateway.services import Services
+from tailrace.gateway.upstream import UpstreamClient
+from tailrace.hosting import listening
+from tailrace.ledger.nodes import claim_node
+from tailrace.ledger.writer import LedgerWriter
+from tailrace.platforms.anthropic import Upstream
+from tailrace.settings.schema import Settings
+from tailrace.store.database import Store
+
+
+@asynccontextmanager
+async def serving(settings: Settings, store: Store, upstream: Upstream) -> AsyncIterator[str]:
+    """Run the gateway for as long as the block runs. Gives its URL."""
+    with claim_node(store) as node:
+        async with LedgerWriter(store, node) as ledger, UpstreamClient(upstream) as client, Pumps() as pumps:
+            app = _build_app(Services(settings, store, Authenticator(store), ledger, client), pumps)
+            async with listening(app, settings.host, settings.port) as url:
+                yield url
+
+
+def _build_app(services: Services, pumps: Pumps) -> web.Application:
+    async def stop_pumps(_: web.Application) -> None:
+        pumps.stop()
+
+    app = web.Application(middlewares=[in_error_envelope])
+    app.add_routes(Routes(services, pumps).table())
+    app.on_shutdown.append(stop_pumps)
+    return app

@@ -1,0 +1,24 @@
+"""A gateway that needs no account: the simulator is its upstream."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from tailrace.hosting import listening
+from tailrace.platforms.anthropic import Upstream
+from tailrace.server.app import serving
+from tailrace.settings.schema import Settings
+from tailrace.simulator.api import SimulatedAPI
+from tailrace.simulator.reply import Reply
+from tailrace.store.database import Store
+
+_EVENTS_PER_SECOND = 30
+
+
+@asynccontextmanager
+async def serving_demo(settings: Settings, store: Store) -> AsyncIterator[str]:
+    simulator = SimulatedAPI(Reply(pace=_EVENTS_PER_SECOND))
+    async with (
+        listening(simulator.app(), "127.0.0.1", 0) as simulator_url,
+        serving(settings, store, Upstream("simulator", simulator_url, "none")) as url,
+    ):
+        yield url
