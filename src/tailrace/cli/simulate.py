@@ -39,10 +39,12 @@ def simulate(
     fault
         What goes wrong in every reply, such as `http=529`, `reset@5` or `stall=30@5,chunks=7`.
     """
+    if text is not None and replay is not None:
+        raise BadInput("give --text or --replay, not both")
     try:
         reply = Reply(text=text, replay=replay, fault=fault, pace=pace)
     except OSError as error:
-        raise BadInput(f"{replay}: {error.strerror}") from error
+        raise BadInput(f"cannot read {replay}: {error.strerror}") from error
     except StreamError as error:
         raise BadInput(f"{replay}: {error}") from error
     except ValueError as error:

@@ -1,6 +1,7 @@
 """A stream as people save it: with `curl -i` headers, a byte order mark, or no final blank line."""
 
 import re
+from collections.abc import Iterator
 
 import msgspec
 
@@ -31,6 +32,15 @@ def read_capture(saved: bytes) -> Capture:
         raise ProtocolError("this is not UTF-8 text; if it is UTF-16 or compressed, save it as plain UTF-8")
     lines_before = text[: len(text) - len(body)].splitlines()
     return Capture(body + _missing_blank_line(body), status, len(lines_before) + 1)
+
+
+def paragraphs(body: bytes) -> Iterator[bytes]:
+    """The body in pieces that end at a blank line, and so hold one event at most."""
+    lines, start = body.splitlines(keepends=True), 0
+    for end, line in enumerate(lines, 1):
+        if end == len(lines) or not line.rstrip(b"\r\n"):
+            yield b"".join(lines[start:end])
+            start = end
 
 
 def _missing_blank_line(body: bytes) -> bytes:

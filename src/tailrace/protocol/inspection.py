@@ -1,13 +1,11 @@
 """A capture read event by event, so that each finding has its line in the saved file."""
 
-from collections.abc import Iterator
-
 import msgspec
 
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.assembly import Assembler
 from tailrace.protocol.blocks import ToolCall
-from tailrace.protocol.capture import Capture, read_capture
+from tailrace.protocol.capture import Capture, paragraphs, read_capture
 from tailrace.protocol.errors import IncompleteStream, StreamError
 from tailrace.protocol.events import ErrorEvent, Event
 from tailrace.protocol.message import Message
@@ -61,7 +59,8 @@ def _follow(capture: Capture, inspection: Inspection) -> Message:
         for repair in assembler.repairs:
             inspection.repairs.setdefault(repair, line)
 
-    for line, paragraph in _paragraphs(capture):
+    line = capture.first_line
+    for paragraph in paragraphs(capture.body):
         try:
             for event in assembler.feed(paragraph):
                 inspection.events.append((line, event))
@@ -72,19 +71,11 @@ def _follow(capture: Capture, inspection: Inspection) -> Message:
             raise
         finally:
             note_repairs(line)
+        line += len(paragraph.splitlines())
     try:
         return assembler.finish()
     finally:
         note_repairs(None)
-
-
-def _paragraphs(capture: Capture) -> Iterator[tuple[int, bytes]]:
-    """The body in pieces that end at a blank line, and so hold one event at most."""
-    lines, start = capture.body.splitlines(keepends=True), 0
-    for end, line in enumerate(lines, 1):
-        if end == len(lines) or not line.rstrip(b"\r\n"):
-            yield capture.first_line + start, b"".join(lines[start:end])
-            start = end
 
 
 def _located(line: int | None, finding: str) -> str:

@@ -1,7 +1,6 @@
 """The simulator's routes."""
 
 import asyncio
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,6 +9,8 @@ from aiohttp import web
 
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.assembly import assemble
+from tailrace.protocol.blocks import ToolCall
+from tailrace.protocol.capture import paragraphs
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.events import encode_event
 from tailrace.protocol.strict_json import dumps
@@ -22,7 +23,6 @@ from tailrace.simulator.received import Received
 from tailrace.simulator.reply import Reply
 from tailrace.simulator.script import with_words
 
-_AFTER_BLANK_LINE = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 _MODEL = {
     "type": "model",
     "id": "claude-simulated",
@@ -61,7 +61,8 @@ class SimulatedAPI:
         try:
             await replying
         except (asyncio.CancelledError, ConnectionError):
-            received.disconnected = True
+            # Our own reset cancels this handler too, but only once the reply has ended.
+            received.disconnected = replying.cancelled() or replying.exception() is not None
             await reset(request)
         finally:
             self._replying.discard(replying)
@@ -70,20 +71,20 @@ class SimulatedAPI:
 
     async def _respond(self, request: web.Request, response: web.StreamResponse, received: Received) -> None:
         reply = self.queued.popleft() if self.queued else self._default
-        response.set_status(reply.status)
+        response.set_status(reply.sent_status)
         faults, pace = reply.faults, 0.0
         try:
             prompt = _admit(request, received)
             if prompt and prompt.max_tokens is not None:
                 faults = faults + _faults_asked_for(prompt)
-            streaming = prompt is not None and prompt.stream and reply.status == 200
+            streaming = prompt is not None and prompt.stream and response.status == 200
             if not await self._before_headers(request, faults, streaming):
                 return
             if prompt and streaming:
-                response.headers["content-type"] = "text/event-stream; charset=utf-8"
                 parts, pace = _events(reply, prompt), reply.pace
+                response.headers["content-type"] = "text/event-stream; charset=utf-8"
             else:
-                parts = [_document(request.path, reply, prompt) if reply.body is None else reply.body]
+                parts = [_document(request.path, reply, prompt)]
                 faults = [_in_document(fault) for fault in faults]
         except APIError as error:
             response.set_status(error.status)
@@ -134,24 +135,34 @@ def _faults_asked_for(prompt: Prompt) -> list[Fault]:
 
 
 def _events(reply: Reply, prompt: Prompt) -> list[bytes]:
-    given = reply.replayed if reply.body is None else reply.body
-    if given is not None:
-        return [part for part in _AFTER_BLANK_LINE.split(given) if part]
+    if reply.body is not None:
+        return list(paragraphs(reply.body))
+    if reply.replayed:
+        return list(paragraphs(reply.replayed.body))
     return [encode_event(event) for event in answer_events(with_words(reply, prompt), prompt)]
 
 
 def _document(path: str, reply: Reply, prompt: Prompt | None) -> bytes:
+    if reply.body is not None:
+        return reply.body
+    if reply.sent_status >= 300:
+        return reply.replayed.body if reply.replayed else simulated_error(reply.status).body
     if prompt is None:
         page = {"data": [_MODEL], "has_more": False, "first_id": _MODEL["id"], "last_id": _MODEL["id"]}
         return dumps(page if path == "/v1/models" else _MODEL | {"id": path.rpartition("/")[2]})
     if prompt.max_tokens is None:
         return dumps({"input_tokens": prompt.input_tokens})
     try:
-        return dumps(assemble(_events(reply, prompt)).to_dict())
+        message = assemble(_events(reply, prompt))
     except APIError:
         raise
     except StreamError as error:
         raise APIError.new(500, f"The replayed stream holds no whole message: {error}") from error
+    for block in message.content:
+        if isinstance(block, ToolCall) and block.invalid:
+            # The marks of an invalid call are Tailrace's own. The API always sends an object as the input.
+            block.input, block.invalid, block.partial_json = {}, None, None
+    return dumps(message.to_dict())
 
 
 def _in_document(fault: Fault) -> Fault:

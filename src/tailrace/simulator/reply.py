@@ -7,7 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tailrace.protocol.capture import read_capture
+from tailrace.protocol.capture import Capture, read_capture
+from tailrace.protocol.strict_json import dumps
 from tailrace.simulator.faults import Fault, parse_faults
 
 
@@ -34,6 +35,12 @@ class Reply:
             raise ValueError("pace is a number of events per second, or 0 for no waiting")
         if sum((self.scripted, self.replay is not None, self.body is not None)) > 1:
             raise ValueError("give one of these: an answer (text, thinking, tool_calls), replay or body")
+        if not 200 <= self.status <= 599:
+            raise ValueError("status is an HTTP status from 200 to 599")
+        try:
+            dumps([dict(tool_input) for _, tool_input in self.tool_calls])
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"a tool's input must be JSON, in a (name, input) pair: {error}") from error
         # Read now, so that a mistake is raised where it was made and not in the server's thread.
         _ = self.faults, self.replayed
 
@@ -41,10 +48,15 @@ class Reply:
     def scripted(self) -> bool:
         return self.text is not None or self.thinking is not None or bool(self.tool_calls)
 
+    @property
+    def sent_status(self) -> int:
+        """A capture that was saved with its headers keeps its own."""
+        return (self.replayed and self.replayed.status) or self.status
+
     @cached_property
     def faults(self) -> list[Fault]:
         return parse_faults(self.fault)
 
     @cached_property
-    def replayed(self) -> bytes | None:
-        return None if self.replay is None else read_capture(Path(self.replay).read_bytes()).body
+    def replayed(self) -> Capture | None:
+        return None if self.replay is None else read_capture(Path(self.replay).read_bytes())
