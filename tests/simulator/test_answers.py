@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -217,6 +218,7 @@ def test_a_bad_request_is_refused_with_its_cause(tailrace_simulator, body, optio
     [
         ({"pace": -1}, "pace is a number of events per second"),
         ({"pace": float("nan")}, "pace is a number of events per second"),
+        ({"replay": os.devnull}, "is empty"),
         ({"status": 42}, "status is an HTTP status"),
         ({"text": "a", "body": b"b"}, "give one of these"),
         ({"tool_calls": [("now", {"zones": {"UTC"}})]}, "a tool's input must be JSON"),

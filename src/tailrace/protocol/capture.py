@@ -9,7 +9,7 @@ from tailrace.protocol.errors import ProtocolError
 from tailrace.protocol.sse import BOM, SSEDecoder
 from tailrace.protocol.strict_json import object_in
 
-_HTTP_HEAD = re.compile(rb"\s*+HTTP/[\d.]++ (\d{3}).*+(?:\n[^\r\n].*+)*+\n?")
+_HTTP_HEAD = re.compile(rb"\s*+HTTP/[\d.]++ (\d{3})[^\r\n]*+(?:(?:\r\n?|\n)[^\r\n]++)*+")
 
 
 class Capture(msgspec.Struct, frozen=True):

@@ -1,15 +1,20 @@
 """A capture read event by event, so that each finding has its line in the saved file."""
 
+import re
+
 import msgspec
 
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.assembly import Assembler
 from tailrace.protocol.blocks import ToolCall
 from tailrace.protocol.capture import Capture, paragraphs, read_capture
-from tailrace.protocol.errors import IncompleteStream, StreamError
+from tailrace.protocol.errors import IncompleteStream, ProtocolError, StreamError
 from tailrace.protocol.events import ErrorEvent, Event
 from tailrace.protocol.message import Message
 from tailrace.protocol.repairs import Repair
+from tailrace.protocol.sse import BOM
+
+_DISPLACED_DATA = re.compile(rb"(?!:|data:)[^{]+data: ?\{")
 
 
 class Inspection(msgspec.Struct):
@@ -62,6 +67,7 @@ def _follow(capture: Capture, inspection: Inspection) -> Message:
     line = capture.first_line
     for paragraph in paragraphs(capture.body):
         try:
+            _refuse_displaced_data(paragraph, assembler)
             for event in assembler.feed(paragraph):
                 inspection.events.append((line, event))
                 if isinstance(event, ErrorEvent):
@@ -76,6 +82,14 @@ def _follow(capture: Capture, inspection: Inspection) -> Message:
         return assembler.finish()
     finally:
         note_repairs(None)
+
+
+def _refuse_displaced_data(paragraph: bytes, assembler: Assembler) -> None:
+    # The SSE rules skip such a line in silence, which would leave a hole in a message that looks whole.
+    if any(map(_DISPLACED_DATA.match, paragraph.removeprefix(BOM).splitlines())):
+        error = ProtocolError('something stands in front of "data:", such as an indent, a colour code or a log prefix')
+        error.partial = assembler.snapshot()
+        raise error
 
 
 def _located(line: int | None, finding: str) -> str:

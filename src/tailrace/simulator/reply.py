@@ -59,4 +59,9 @@ class Reply:
 
     @cached_property
     def replayed(self) -> Capture | None:
-        return None if self.replay is None else read_capture(Path(self.replay).read_bytes())
+        if self.replay is None:
+            return None
+        capture = read_capture(Path(self.replay).read_bytes())
+        if not (capture.body or capture.status):
+            raise ValueError(f"{self.replay} is empty")
+        return capture
