@@ -29,8 +29,8 @@ def read_base_url(flag: str | None) -> BaseURL:
 
 
 def read_prompt(argument: str | None) -> str:
-    if argument == "-" or (argument is None and not sys.stdin.isatty()):
-        argument = _text(sys.stdin.buffer.read(), "standard input")
+    if argument == "-" or (argument is None and not os.isatty(0)):
+        argument = _text(sys.stdin.buffer.read(), "standard input") if sys.stdin else None
     if argument is None or not argument.strip():
         raise BadInput("there is no prompt; give one as the argument or on standard input")
     return argument

@@ -26,6 +26,8 @@ def inspect(file: Annotated[str, Parameter(allow_leading_hyphen=True)], /, *, js
         Print only the final message, as JSON.
     """
     source = "standard input" if file == "-" else file
+    if file == "-" and not sys.stdin:
+        raise BadInput("cannot read standard input: it is closed")
     try:
         saved = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
     except OSError as error:
