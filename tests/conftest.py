@@ -2,7 +2,12 @@ import os
 
 import pytest
 
+from tailrace.simulator import Simulator
 from tests.support import isolation
+
+pytest.register_assert_rewrite("tests.support.gateway")
+
+from tests.support.gateway import Gateway  # noqa: E402
 
 isolation.scrub_environment()
 isolation.allow_only_loopback()
@@ -15,3 +20,31 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"nothing may be skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session")
+def shared_simulator():
+    with Simulator() as simulator:
+        yield simulator
+
+
+@pytest.fixture
+def upstream(shared_simulator):
+    """What the shared gateways call."""
+    shared_simulator.received.clear()
+    return shared_simulator
+
+
+def shared_gateway(**settings):
+    @pytest.fixture(scope="session")
+    def fixture(tmp_path_factory, shared_simulator):
+        with Gateway(tmp_path_factory.mktemp("gateway"), shared_simulator.url, **settings) as running:
+            yield running
+
+    return fixture
+
+
+gateway = shared_gateway()
+pinging_gateway = shared_gateway(ping_interval=0.1)
+impatient_gateway = shared_gateway(idle_timeout=1, progress_timeout=2, caller_timeout=1, ping_interval=0.4)
+small_gateway = shared_gateway(max_body_size="64KB", max_event_size="16KB")

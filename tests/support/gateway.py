@@ -1,0 +1,146 @@
+"""A real `tailrace serve` process, and a caller for it. Every stream that it sends goes through the strict checker."""
+
+import json
+import re
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import httpx2
+
+import tailrace
+from tests.support.isolation import environment, require_loopback_url
+from tests.support.programs import TAILRACE, run_tailrace, wait_until
+
+UPSTREAM_KEY = "sk-ant-dummy-operator-key"
+QUESTION = {"model": "claude-sonnet-5", "max_tokens": 4096, "messages": [{"role": "user", "content": "Hi"}]}
+VERSION = {"anthropic-version": "2023-06-01"}
+
+
+def events_in(stream):
+    return [json.loads(frame.data) for frame in tailrace.SSEDecoder().feed(stream)]
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: httpx2.Headers
+    body: bytes
+    record: dict | None
+
+    @property
+    def error(self):
+        """The type and message of the error, in the body or in the last event."""
+        envelope = events_in(self.body)[-1] if self.status == 200 else json.loads(self.body)
+        assert envelope["type"] == "error"
+        return envelope["error"]["type"], envelope["error"]["message"]
+
+    @property
+    def ending(self):
+        (attempt,) = self.record["attempts"]
+        return self.record["outcome"], attempt["ending"]
+
+
+class Live:
+    """A response that is still arriving."""
+
+    def __init__(self, gateway, response):
+        self.id = response.headers.get("tailrace-request-id")
+        self.body = b""
+        self._gateway, self._response, self._chunks = gateway, response, response.iter_bytes()
+
+    def read_until(self, wanted, times=1):
+        while self.body.count(wanted) < times:
+            self.body += next(self._chunks)
+        return self.body
+
+    def finish(self):
+        self.body += b"".join(self._chunks)
+        headers = self._response.headers
+        if headers["content-type"].startswith("text/event-stream"):
+            assert tailrace.check_stream([self.body]) == []
+        return Answer(self._response.status_code, headers, self.body, self.id and self._gateway.record(self.id))
+
+
+class Gateway:
+    def __init__(self, home, upstream_url=None, *, arguments=(), command=TAILRACE, **settings):
+        """Without an upstream's URL, `arguments` must lead to one on loopback."""
+        self.home = home
+        self._command = [*command, "serve", "--port", "0", *arguments]
+        self._variables = {f"TAILRACE_{name.upper()}": str(value) for name, value in settings.items()}
+        if upstream_url:
+            self._command += ["--upstream", require_loopback_url(upstream_url)]
+        if "--demo" not in arguments:
+            self._variables["ANTHROPIC_API_KEY"] = UPSTREAM_KEY
+        self._key = None
+
+    def __enter__(self):
+        with (self.home / "stdout").open("w") as stdout, (self.home / "stderr").open("w") as stderr:
+            variables = environment(self.home, **self._variables)
+            self.process = subprocess.Popen(self._command, cwd=self.home, env=variables, stdout=stdout, stderr=stderr)
+        self.http = httpx2.Client(trust_env=False, timeout=30, limits=httpx2.Limits(max_connections=None))
+        try:
+            self.url = self.http.base_url = wait_until(self._announced_url, 60)
+        except BaseException:
+            self.process.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.process.terminate()
+        self.process.wait(30)
+        assert "Traceback" not in self.log
+
+    def _announced_url(self):
+        assert self.process.poll() is None, self.log
+        found = re.search(r"listening on (\S+) ", self.log)
+        return found and found[1]
+
+    @property
+    def log(self):
+        return (self.home / "stderr").read_text()
+
+    @property
+    def printed(self):
+        return (self.home / "stdout").read_text()
+
+    @property
+    def database(self):
+        return next(self.home.rglob("tailrace.db"))
+
+    @property
+    def key(self):
+        self._key = self._key or self.new_key("web-app")["key"]
+        return self._key
+
+    @property
+    def headers(self):
+        return {"x-api-key": self.key, **VERSION}
+
+    def run(self, *arguments):
+        done = run_tailrace(*arguments, home=self.home)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def new_key(self, seat):
+        return json.loads(self.run("keys", "create", "--seat", seat, "--json"))
+
+    def records(self):
+        return json.loads(self.run("requests", "--format", "json"))
+
+    def record(self, request_id):
+        return self.http.get(f"/tailrace/v1/requests/{request_id}", headers=self.headers).json()
+
+    @contextmanager
+    def open(self, path="/v1/messages", *, method="POST", headers=None, content=None, **fields):
+        """Headers are added to a working set, and None takes one out."""
+        sent = {name: value for name, value in (self.headers | (headers or {})).items() if value is not None}
+        if content is None and method == "POST":
+            content = json.dumps(QUESTION | {"stream": True} | fields)
+        with self.http.stream(method, path, headers=sent, content=content) as response:
+            yield Live(self, response)
+
+    def ask(self, *arguments, **options):
+        with self.open(*arguments, **options) as live:
+            return live.finish()

@@ -1,0 +1,47 @@
+"""Plain sockets, for what no well-behaved client or server would do."""
+
+import socket
+import threading
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+
+@contextmanager
+def refusing_port():
+    """A port that is ours, and where nothing listens."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]
+
+
+def free_port():
+    with refusing_port() as port:
+        return port
+
+
+def post_by_hand(url, headers, body=b""):
+    """Send the start of a request, and give the socket."""
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    connection.settimeout(30)
+    connection.connect(("127.0.0.1", urlsplit(url).port))
+    fields = {"host": "localhost", "content-length": len(body)} | headers
+    lines = ["POST /v1/messages HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items()), "", ""]
+    connection.sendall("\r\n".join(lines).encode("latin-1") + body)
+    return connection
+
+
+@contextmanager
+def server_that_says(reply):
+    """Answers one request with these bytes. Gives its URL."""
+
+    def answer():
+        connection, _ = listener.accept()
+        with connection:
+            connection.sendall(connection.recv(65536) and reply)
+            while connection.recv(65536):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=answer, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
