@@ -6,10 +6,8 @@ import pytest
 
 from tailrace.simulator import Reply
 from tests.support.frames import HELLO, HELLO_CUT, HELLO_FRAMES, error, frame
-from tests.support.gateway import events_in
+from tests.support.gateway import OUR_PING, events_in
 from tests.support.programs import wait_until
-
-OUR_PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
 
 @pytest.mark.parametrize("fault", ["wait", "stall@0", "stall@1", "stall@3", "stall@3.5"])

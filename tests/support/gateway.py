@@ -10,11 +10,12 @@ import httpx2
 
 import tailrace
 from tests.support.isolation import environment, require_loopback_url
-from tests.support.programs import TAILRACE, run_tailrace, wait_until
+from tests.support.programs import TAILRACE, require_program, run_tailrace, wait_until
 
 UPSTREAM_KEY = "sk-ant-dummy-operator-key"
 QUESTION = {"model": "claude-sonnet-5", "max_tokens": 4096, "messages": [{"role": "user", "content": "Hi"}]}
 VERSION = {"anthropic-version": "2023-06-01"}
+OUR_PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
 
 def events_in(stream):
@@ -63,11 +64,12 @@ class Live:
 
 
 class Gateway:
-    def __init__(self, home, upstream_url=None, *, arguments=(), command=TAILRACE, **settings):
-        """Without an upstream's URL, `arguments` must lead to one on loopback."""
+    def __init__(self, home, upstream_url=None, *, arguments=(), command=TAILRACE, variables=(), **settings):
+        """Without an upstream's URL, `arguments` or a settings file must lead to one on loopback."""
         self.home = home
         self._command = [*command, "serve", "--port", "0", *arguments]
         self._variables = {f"TAILRACE_{name.upper()}": str(value) for name, value in settings.items()}
+        self._variables.update(variables)
         if upstream_url:
             self._command += ["--upstream", require_loopback_url(upstream_url)]
         if "--demo" not in arguments:
@@ -117,6 +119,12 @@ class Gateway:
     @property
     def headers(self):
         return {"x-api-key": self.key, **VERSION}
+
+    def paste_the_demos_line(self):
+        require_program("curl")
+        line = wait_until(lambda: self.printed)
+        assert line.startswith(f"curl -N {self.url}/v1/messages ")
+        return subprocess.run(line, shell=True, env=environment(self.home), capture_output=True, check=True).stdout
 
     def run(self, *arguments):
         done = run_tailrace(*arguments, home=self.home)

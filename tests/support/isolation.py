@@ -11,8 +11,6 @@ _KEPT_PREFIXES = ("PYTEST_", "TAILRACE_TEST_", "TAILRACE_LIVE_")
 # Only the tests that install the package get these, so that pip finds its index.
 _FOR_PIP = ("PIP_", "HOME", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
 
-allowed_hosts = {"localhost"}
-
 
 class ForbiddenAddress(BaseException):
     """Not an Exception, so that no client library takes it for a network error and retries."""
@@ -48,7 +46,7 @@ def require_loopback_url(url):
 def require_loopback(host):
     host = host.decode() if isinstance(host, bytes) else host
     try:
-        allowed = host in allowed_hosts or ipaddress.ip_address(host).is_loopback
+        allowed = host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         allowed = False
     if not allowed:

@@ -1,5 +1,6 @@
 """The command line. Each command's module is imported only when it runs."""
 
+import io
 import os
 import sys
 
@@ -26,6 +27,8 @@ app.command("tailrace.cli.simulate:simulate", help="Run a fake Claude API that b
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             app()

@@ -33,6 +33,12 @@ class Fault(Exception):
             _log.warning("%s", one_line(f"{subject}: {what}", _MAX_LOGGED))
 
 
+def forget_frames(error: BaseException | None) -> None:
+    """A kept error and its frames hold each other, and the request's body with them, until a full collection."""
+    while error:
+        error.__traceback__, error = None, error.__cause__ or error.__context__
+
+
 def caller_left(how: str = "The caller closed the connection.") -> Fault:
     # 499 is what nginx logs for this. Nobody is left to receive it.
     return Fault(Ending.ABANDONED, APIError.new(499, how, "abandoned"))

@@ -4,7 +4,7 @@ import logging
 import math
 
 from tailrace.gateway.caller import Caller
-from tailrace.gateway.faults import Fault, database_is_down, our_own_mistake
+from tailrace.gateway.faults import Fault, database_is_down, forget_frames, our_own_mistake
 from tailrace.gateway.services import Services
 from tailrace.gateway.stream_relay import StreamRelay
 from tailrace.gateway.upstream import Call, UpstreamResponse
@@ -38,6 +38,7 @@ class Pump:
         try:
             last = await (self._relay_stream() if self._stream else self._fetch_message())
         except Fault as fault:
+            forget_frames(fault)
             await self._fail(fault)
         except Exception:
             _log.exception("%s failed unexpectedly", self.entry.id)

@@ -78,6 +78,7 @@ class StreamRelay:
                 events.append(raw)
         except StreamError as error:
             fault = self._fault_for(error)
+            fault.__cause__ = error
         watchdog.pause(progressed=content or started)
         if content:
             await self._caller.send(b"".join(events))

@@ -1,0 +1,53 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+READY_TO_TEST := .venv/.ready-to-test
+MODEL := .cache/smollm2-135m.gguf
+
+.PHONY: demo test lint test-install test-llama test-live model bench
+
+demo: $(READY)
+	@$(BIN)/tailrace serve --demo
+
+test: lint
+	$(BIN)/pytest -n 2
+
+lint: $(READY_TO_TEST)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+test-install: $(READY_TO_TEST)
+	$(BIN)/pytest -m install
+
+test-llama: $(READY_TO_TEST) $(MODEL)
+	TAILRACE_TEST_MODEL=$(abspath $(MODEL)) $(BIN)/pytest -m llama
+
+test-live: $(READY_TO_TEST)
+	@test -n "$$TAILRACE_LIVE_API_KEY" || { echo "Set TAILRACE_LIVE_API_KEY to the API key that pays for these calls." >&2; exit 2; }
+	$(BIN)/pytest -m live
+
+model: $(MODEL)
+
+bench: $(READY_TO_TEST)
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python -m benchmarks.relay_cpu
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Tailrace needs Python 3.11 or later: run make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+$(READY): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(READY_TO_TEST): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ $(READY)
+
+$(MODEL):
+	$(PYTHON) -m venv .cache/model-tools
+	.cache/model-tools/bin/pip install --quiet gguf huggingface_hub ml_dtypes numpy safetensors
+	.cache/model-tools/bin/python scripts/make_test_model.py $@.part
+	mv $@.part $@

@@ -1,0 +1,103 @@
+import csv
+import io
+import json
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+
+from tailrace.simulator import Reply, Simulator
+from tests.support.frames import HELLO
+from tests.support.gateway import Gateway
+from tests.support.programs import run_tailrace
+
+FORMULA = '=HYPERLINK("x"), y'
+
+
+@pytest.fixture(scope="module")
+def ledger(tmp_path_factory):
+    """A stopped gateway that has served two whole answers and a cut one to web-app, and then one to another seat."""
+    with Simulator(Reply(body=HELLO)) as upstream, Gateway(tmp_path_factory.mktemp("ledger"), upstream.url) as gateway:
+        upstream.queue(Reply(body=HELLO, fault="reset@3"))
+        for session in ("one", "one", "two"):
+            gateway.ask(headers={"x-claude-code-session-id": session})
+        gateway.ask(headers={"x-api-key": gateway.new_key(FORMULA)["key"]}, model="@evil\x1b[2J")
+    return gateway
+
+
+def rows(ledger, *arguments):
+    return json.loads(ledger.run(*arguments, "--format", "json"))
+
+
+def test_usage_is_summed_by_seat(ledger):
+    same = {"cache_creation_input_tokens": 0, "cache_read_input_tokens": 0, "cost_usd": None}
+    assert rows(ledger, "usage") == [
+        {"seat": FORMULA, "requests": 1, "failed": 0, "estimated": 0, "input_tokens": 12, "output_tokens": 5} | same,
+        {"seat": "web-app", "requests": 3, "failed": 1, "estimated": 1, "input_tokens": 36, "output_tokens": 13} | same,
+    ]
+
+
+@pytest.mark.parametrize(("by", "field"), [("key", "key_id"), ("model", "model"), ("session", "session_id")])
+def test_each_grouping_adds_up_its_records(ledger, by, field):
+    expected = {}
+    for record in ledger.records():
+        expected[record[field]] = expected.get(record[field], 0) + record["usage"]["output_tokens"]
+    assert {row[by]: row["output_tokens"] for row in rows(ledger, "usage", "--by", by)} == expected
+
+
+def test_days_are_in_utc(ledger):
+    days = json.loads(run_tailrace("usage", "--by", "day", "--format", "json", home=ledger.home, TZ="XXX-14").stdout)
+    assert {row["day"] for row in days} == {record["created_at"][:10] for record in ledger.records()}
+
+
+def test_requests_are_newest_first_and_can_be_narrowed(ledger):
+    records = ledger.records()
+    assert [record["outcome"] for record in records] == ["complete", "complete", "complete", "failed"]
+    assert rows(ledger, "requests", "--seat", "WEB-APP", "--limit", "2") == records[1:3]
+    elsewhere = datetime.fromisoformat(records[1]["created_at"]).astimezone(timezone(timedelta(hours=9)))
+    assert rows(ledger, "requests", "--since", elsewhere.isoformat()) == records[:2]
+
+
+@pytest.mark.parametrize(
+    ("since", "count"),
+    [("7d", 4), (" 2 hours ", 4), ("2020-01-01", 4), ("0s", 0), (f"{datetime.now(UTC).year + 2}-01-01 09:30", 0)],
+)
+def test_since_takes_an_age_or_a_date(ledger, since, count):
+    assert len(rows(ledger, "requests", "--since", since)) == count
+
+
+@pytest.mark.parametrize("since", ["01/02/2026", "3M", "7", "99999999999d"])
+def test_an_ambiguous_since_is_refused(ledger, since):
+    done = run_tailrace("usage", "--since", since, home=ledger.home)
+    assert (done.returncode, done.stdout, done.stderr.startswith(f"tailrace: --since: '{since}' is not")) == (
+        2,
+        "",
+        True,
+    )
+
+
+def test_a_table_has_one_line_for_each_row(ledger):
+    assert ledger.run("usage").splitlines() == [
+        "SEAT                REQUESTS  FAILED  ESTIMATED  INPUT  OUTPUT  CACHE WRITE  CACHE READ  COST USD",
+        '=HYPERLINK("x"), y         1       0          0     12       5            0           0  -',
+        "web-app                    3       1          1     36      13            0           0  -",
+    ]
+    assert [line.split()[2] for line in ledger.run("requests").splitlines()[1:]] == [
+        record["id"] for record in ledger.records()
+    ]
+
+
+def test_names_stay_text_in_a_spreadsheet(ledger):
+    newest = next(csv.DictReader(io.StringIO(ledger.run("requests", "--format", "csv"))))
+    shown = [newest[name] for name in ("seat", "requested_model", "output_tokens", "estimated", "cost_usd")]
+    assert shown == ["'" + FORMULA, "'@evil\\x1b[2J", "5", "false", ""]
+
+
+def test_an_empty_ledger_gives_an_empty_list_and_says_where_it_looked(tmp_path):
+    done = run_tailrace("requests", "--format", "json", "--data-dir", tmp_path / "data", home=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "[]\n")
+    assert done.stderr == f"No such requests are recorded in {tmp_path / 'data'}\n"
+
+
+def test_an_unknown_seat_is_an_error_and_not_an_empty_report(ledger):
+    done = run_tailrace("usage", "--seat", "webapp", home=ledger.home)
+    assert (done.returncode, "there is no seat named 'webapp'" in done.stderr) == (1, True)
