@@ -1,6 +1,5 @@
 """What one call to an upstream used: as reported, or else as estimated from what crossed the wire."""
 
-import math
 import re
 import time
 
@@ -20,10 +19,9 @@ from tailrace.protocol.events import (
 from tailrace.protocol.fold import fold_envelope
 from tailrace.protocol.message import Message
 from tailrace.protocol.request import RequestBody
-from tailrace.protocol.usage import Tokens
+from tailrace.protocol.usage import BYTES_PER_TOKEN, Tokens, estimate_tokens
 from tailrace.text import one_line
 
-BYTES_PER_TOKEN = 4
 UNSEEN_TOKENS_PER_SECOND = 50
 TOKENS_PER_ATTACHMENT = 1600
 
@@ -98,7 +96,7 @@ class Meter:
         if usage.input_tokens is None and self._ending is not Ending.COMPLETE:
             usage = replace(usage, input_tokens=self._estimate_input())
         if not self._output_is_reported:
-            unreported = math.ceil(self._output_bytes() / BYTES_PER_TOKEN)
+            unreported = estimate_tokens(self._output_bytes())
             usage = replace(usage, output_tokens=(usage.output_tokens or 0) + unreported)
         return usage, usage is not reported
 
@@ -117,6 +115,6 @@ class Meter:
     def _estimate_input(self) -> int:
         if self._input_estimate is None:
             sizes = [match.end() - match.start() for match in _ATTACHMENT.finditer(self._body.data)]
-            text_tokens = math.ceil((len(self._body.data) - sum(sizes)) / BYTES_PER_TOKEN)
+            text_tokens = estimate_tokens(len(self._body.data) - sum(sizes))
             self._input_estimate = text_tokens + len(sizes) * TOKENS_PER_ATTACHMENT
         return self._input_estimate

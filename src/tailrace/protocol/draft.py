@@ -57,7 +57,7 @@ class Draft:
 
     def closed(self) -> Block:
         fields = self._fields()
-        if raw := _join(self._input):
+        if raw := join_fragments(self._input):
             parsed = object_in(raw)
             fields |= _invalid(raw) if parsed is None else {"input": parsed}
         elif isinstance(self._start, ToolCall) and self._start.input is None:
@@ -68,7 +68,7 @@ class Draft:
         """The block as far as it got. A tool input that never closed is invalid, even if it would parse."""
         fields = self._fields()
         if self._input or isinstance(self._start, ToolCall):
-            fields |= _invalid(_join(self._input))
+            fields |= _invalid(join_fragments(self._input))
         return _block(fields)
 
     def withdrawn(self) -> list[IncompleteBlock]:
@@ -95,7 +95,7 @@ class Draft:
         fields = self._start.to_dict() | self._replaced
         for name, fragments in self._appended.items():
             opening = fields.get(name)
-            fields[name] = _join([opening, *fragments] if isinstance(opening, str) else fragments)
+            fields[name] = join_fragments([opening, *fragments] if isinstance(opening, str) else fragments)
         if self._citations:
             opening = fields.get("citations")
             fields["citations"] = [*opening, *self._citations] if isinstance(opening, list) else self._citations
@@ -111,7 +111,7 @@ def _block(fields: dict[str, Any]) -> Block:
     return block
 
 
-def _join(fragments: list[str]) -> str:
+def join_fragments(fragments: list[str]) -> str:
     text = "".join(fragments)
     # A relay that counts in UTF-16 can put the two halves of a character in different deltas.
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

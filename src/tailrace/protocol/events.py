@@ -86,6 +86,9 @@ Event = (
     | UnknownEvent
 )
 
+Piece = tuple[Event, bytes]
+"""An event, and the bytes that a relay sends for it."""
+
 EVENT_TYPES = frozenset(kind.__struct_config__.tag for kind in get_args(Event)) - {UNKNOWN}
 
 

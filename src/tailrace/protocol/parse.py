@@ -5,7 +5,7 @@ import msgspec
 from tailrace.protocol.api_error import APIError, reports_error
 from tailrace.protocol.deltas import InputJSONDelta, TextDelta, ThinkingDelta
 from tailrace.protocol.errors import ProtocolError
-from tailrace.protocol.events import EVENT_TYPES, ContentBlockDelta, Event, UnknownEvent, encode_event, event_from_dict
+from tailrace.protocol.events import EVENT_TYPES, ContentBlockDelta, Piece, UnknownEvent, encode_event, event_from_dict
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.sse import Frame, encode_frame
 from tailrace.protocol.strict_json import loads, object_in
@@ -16,7 +16,7 @@ _decode_block_delta = msgspec.json.Decoder(ContentBlockDelta).decode
 _SIMPLE_DELTAS = frozenset({TextDelta, InputJSONDelta, ThinkingDelta})
 
 
-def parse_frame(frame: Frame, repairs: set[Repair]) -> tuple[Event, bytes] | None:
+def parse_frame(frame: Frame, repairs: set[Repair]) -> Piece | None:
     """The event in a frame and the bytes to relay for it, or None for a frame that says nothing.
 
     The bytes are the frame's own, unless something was added to `repairs`.
@@ -37,7 +37,7 @@ def parse_frame(frame: Frame, repairs: set[Repair]) -> tuple[Event, bytes] | Non
         raise ProtocolError(f"{name} is malformed: {cause}") from cause
 
 
-def _parse_any(frame: Frame, repairs: set[Repair]) -> tuple[Event, bytes] | None:
+def _parse_any(frame: Frame, repairs: set[Repair]) -> Piece | None:
     name, data, raw = frame.event, frame.data, frame.raw
     if not raw.isascii() and (valid := raw.decode(errors="replace").encode()) != raw:
         repairs.add(Repair.INVALID_UTF8)

@@ -14,6 +14,7 @@ from tailrace.protocol.events import (
     MessageDelta,
     MessageStart,
     MessageStop,
+    Piece,
     encode_event,
 )
 from tailrace.protocol.message import Message
@@ -21,7 +22,7 @@ from tailrace.protocol.parse import parse_frame
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.sequence import Sequence
 from tailrace.protocol.sse import BOM, DEFAULT_MAX_EVENT_SIZE, EventTooLarge, Frame, SSEDecoder
-from tailrace.protocol.strict_json import dumps, object_in
+from tailrace.protocol.strict_json import object_in
 from tailrace.protocol.usage import Usage
 
 _CONTENT_TYPES = EVENT_TYPES - {"ping", "message_stop", "error"}
@@ -45,7 +46,7 @@ class EventReader:
         """The comments and blank lines since the last event."""
         return self._decoder.filler
 
-    def feed(self, chunk: bytes) -> Iterator[tuple[Event, bytes]]:
+    def feed(self, chunk: bytes) -> Iterator[Piece]:
         """Yields an `error` event like any other; `close` raises it."""
         sequence = self.sequence
         if self._error and not sequence.ended:
@@ -61,6 +62,8 @@ class EventReader:
                     continue
                 parsed = parse_frame(frame, self.repairs)
                 if parsed and type(parsed[0]) is not ContentBlockDelta:
+                    if type(parsed[0]) is ErrorEvent:
+                        self._error = APIError.from_body(frame.text.encode())
                     parsed = self._mend(*parsed)
                 if parsed:
                     sequence.add(parsed[0])
@@ -74,7 +77,7 @@ class EventReader:
             self._error = error
             raise
 
-    def close(self) -> list[tuple[Event, bytes]]:
+    def close(self) -> list[Piece]:
         """Mark the end of the bytes. Returns `message_stop` if that is all that was missing."""
         if self.sequence.ended and self._decoder.unfinished.strip():
             self.repairs.add(Repair.TRAILER)
@@ -84,12 +87,16 @@ class EventReader:
             return []
         if not self.sequence.whole:
             raise self._why_not_whole()
+        return self.add_stop()
+
+    def add_stop(self) -> list[Piece]:
+        """The `message_stop` that a whole message lacks."""
         self.repairs.add(Repair.MISSING_MESSAGE_STOP)
         stop = MessageStop()
         self.sequence.add(stop)
         return [(stop, encode_event(stop))]
 
-    def _mend(self, event: Event, raw: bytes) -> tuple[Event, bytes] | None:
+    def _mend(self, event: Event, raw: bytes) -> Piece | None:
         # Stock clients crash without usage, so the bytes get placeholders. The event keeps the counts unknown.
         match event:
             case MessageStart(message=message) if message.id == self.sequence.message_id:
@@ -105,8 +112,6 @@ class EventReader:
             case MessageDelta(usage=usage):
                 self.repairs.add(Repair.MISSING_USAGE)
                 raw = encode_event(replace(event, usage=replace(usage or Usage(), output_tokens=self._output_tokens)))
-            case ErrorEvent():
-                self._error = APIError(dumps(event.to_dict()))
         return event, raw
 
     def _drop_trailer(self, frame: Frame) -> None:

@@ -1,20 +1,17 @@
-"""The top level of a request body. The rest stays as bytes, and is neither built into objects nor changed."""
+"""The top level of a request body. The rest stays as bytes, and is built into objects only when it is asked for."""
 
-import re
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any, Self, TypeVar
 
 import msgspec
 
 from tailrace.protocol.api_error import APIError
+from tailrace.protocol.raw_json import Raw, members_of, object_of
 from tailrace.protocol.sse import BOM
+from tailrace.protocol.strict_json import loads
 
 _T = TypeVar("_T")
 _MAX_FIELDS = 1000
-_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
-
-
-class _Name(str):
-    """A top-level key. Being our own class, it passes through the decoder's hook, where repeats can be seen."""
 
 
 class RequestBody:
@@ -30,22 +27,33 @@ class RequestBody:
         self.stream = bool(self._field("stream", bool, "true or false"))
         self.max_tokens = self._field("max_tokens", int, "an integer")
 
-    def _field(self, name: str, kind: type[_T], expected: str) -> _T | None:
-        if (raw := self._fields.get(name)) is None or raw == msgspec.Raw(b"null"):
-            return None
+    def has(self, name: str) -> bool:
+        return name in self._fields and memoryview(self._fields[name]) != memoryview(b"null")
+
+    def raw(self, name: str) -> bytes:
+        return bytes(self._fields.get(name, b"null"))
+
+    def value(self, name: str) -> Any:
+        """None for a field that is missing, or that only the upstream can make sense of."""
         try:
-            return msgspec.json.decode(raw, type=kind)
+            return loads(self.raw(name))
+        except ValueError:
+            return None
+
+    def changed(self, fields: Mapping[str, bytes]) -> Self:
+        """Every other field keeps its bytes and its place."""
+        return type(self)(object_of({**self._fields, **fields}))
+
+    def _field(self, name: str, kind: type[_T], expected: str) -> _T | None:
+        try:
+            return msgspec.json.decode(self._fields[name], type=kind) if self.has(name) else None
         except ValueError:
             raise APIError.new(400, f"{name}: Input should be {expected}") from None
 
 
-def _top_level(data: bytes) -> dict[str, msgspec.Raw]:
+def _top_level(data: bytes) -> dict[str, Raw]:
     try:
-        try:
-            return _decode(data)
-        except msgspec.DecodeError:
-            # msgspec refuses half a surrogate pair. That is valid JSON, and for the upstream to judge.
-            return _decode(_SURROGATE_ESCAPE.sub(rb"\\u00", data))
+        return members_of(data, _check_name)
     except msgspec.ValidationError as error:
         raise APIError.new(400, "The request body must be a JSON object.") from error
     except (ValueError, RecursionError) as error:
@@ -53,15 +61,8 @@ def _top_level(data: bytes) -> dict[str, msgspec.Raw]:
         raise APIError.new(400, f"The request body is not valid JSON: {reason}") from error
 
 
-def _decode(data: bytes) -> dict[Any, msgspec.Raw]:
-    seen: set[str] = set()
-
-    def note_name(_: type, name: str) -> _Name:
-        if name in seen:
-            raise APIError.new(400, f"The request body has the top-level key {name[:100]!r} more than once.")
-        if len(seen) == _MAX_FIELDS:
-            raise APIError.new(400, f"The request body has more than {_MAX_FIELDS:,} top-level keys.")
-        seen.add(name)
-        return _Name(name)
-
-    return msgspec.json.decode(data, type=dict[_Name, msgspec.Raw], dec_hook=note_name)
+def _check_name(name: str, earlier: set[str]) -> None:
+    if name in earlier:
+        raise APIError.new(400, f"The request body has the top-level key {name[:100]!r} more than once.")
+    if len(earlier) == _MAX_FIELDS:
+        raise APIError.new(400, f"The request body has more than {_MAX_FIELDS:,} top-level keys.")

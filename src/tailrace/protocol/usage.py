@@ -1,5 +1,6 @@
 """Token counts: how a stream reports them, and which of them are billed."""
 
+import math
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
@@ -9,6 +10,13 @@ from tailrace.protocol.wire import Wire
 
 # The upper bound keeps every sum of counts inside a database's 64-bit integer.
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**11)]
+
+BYTES_PER_TOKEN = 4
+
+
+def estimate_tokens(size: int) -> int:
+    """For that many bytes of text, where no count was reported."""
+    return math.ceil(size / BYTES_PER_TOKEN)
 
 
 class Tokens(msgspec.Struct, frozen=True):

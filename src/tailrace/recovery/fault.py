@@ -1,0 +1,78 @@
+"""How a call ended without an answer, and whether another call could do better."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from enum import Enum, StrEnum, auto
+
+from tailrace.protocol.api_error import APIError
+
+_TRANSIENT_TYPES = {"overloaded_error", "api_error", "timeout_error", "rate_limit_error", "conflict_error"}
+_ACCOUNT_TYPES = {"authentication_error", "permission_error", "billing_error"}
+_SPEND_LIMITS = {"enforced_spend_limit_reached", "contract_spend_limit_reached"}
+
+
+class Ending(StrEnum):
+    """How one call to an upstream ended."""
+
+    COMPLETE = "complete"
+    UNREACHABLE = "unreachable"
+    HTTP_ERROR = "http_error"
+    ERROR_EVENT = "error_event"
+    CUT = "cut"
+    STALL = "stall"
+    MALFORMED = "malformed"
+    ABANDONED = "abandoned"
+    INTERRUPTED = "interrupted"
+
+
+class Prospect(Enum):
+    """Where the same request might still succeed."""
+
+    ANYWHERE = auto()
+    ELSEWHERE = auto()
+    NOWHERE = auto()
+
+
+class Fault(Exception):
+    """Holds the ending for the record, and the error and its headers for the caller."""
+
+    def __init__(self, ending: Ending, error: APIError, headers: Mapping[str, str] = {}) -> None:
+        super().__init__(error)
+        self.ending, self.error, self.headers = ending, error, dict(headers)
+
+    @property
+    def prospect(self) -> Prospect:
+        if self.ending in (Ending.ABANDONED, Ending.INTERRUPTED):
+            return Prospect.NOWHERE
+        advice = self.headers.get("x-should-retry", "").lower()
+        if advice == "true":
+            return Prospect.ANYWHERE
+        if self.ending is Ending.MALFORMED or self.error.type in _ACCOUNT_TYPES or self.error.code in _SPEND_LIMITS:
+            return Prospect.ELSEWHERE
+        if self.ending is Ending.ERROR_EVENT:
+            transient = self.error.type in _TRANSIENT_TYPES
+        else:
+            transient = self.error.status in (408, 409, 429) or self.error.status >= 500
+        if not transient:
+            return Prospect.NOWHERE
+        return Prospect.ELSEWHERE if advice == "false" else Prospect.ANYWHERE
+
+    @property
+    def turned_away(self) -> bool:
+        """Whether the upstream never began on the request."""
+        refused = self.ending is Ending.HTTP_ERROR and (self.error.status < 500 or self.error.status == 529)
+        return refused or self.ending is Ending.UNREACHABLE
+
+    @property
+    def retry_after(self) -> float:
+        """The seconds that the upstream asked us to wait."""
+        for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+            with suppress(KeyError, ValueError):
+                if not math.isnan(seconds := float(self.headers[name]) * unit):
+                    return seconds
+        with suppress(KeyError, ValueError, TypeError, OverflowError):
+            until, sent_at = (parsedate_to_datetime(self.headers[name]) for name in ("retry-after", "date"))
+            return (until - sent_at).total_seconds()
+        return 0

@@ -1,0 +1,128 @@
+"""Events that are kept back, since a fault costs nothing until the caller has them. Their order never changes."""
+
+import math
+from collections.abc import Callable
+
+from tailrace.protocol.blocks import (
+    Block,
+    CompactionBlock,
+    RedactedThinkingBlock,
+    TextBlock,
+    ThinkingBlock,
+    ToolCall,
+    ToolUseBlock,
+)
+from tailrace.protocol.deltas import CitationsDelta, Delta, InputJSONDelta, SignatureDelta, TextDelta, ThinkingDelta
+from tailrace.protocol.events import (
+    ContentBlockDelta,
+    ContentBlockStart,
+    ContentBlockStop,
+    Event,
+    MessageDelta,
+    MessageStart,
+    MessageStop,
+    Piece,
+)
+from tailrace.recovery.policy import Mode, Policy
+
+_MAX_SHORT_HOLD = 30
+
+
+class Hold:
+    def __init__(self, policy: Policy, streams_eagerly: Callable[[str], bool], now: float) -> None:
+        self.pieces: list[Piece] = []
+        self.everything = policy.mode is Mode.ATOMIC
+        self._policy, self._streams_eagerly = policy, streams_eagerly
+        self._short_hold = min(_MAX_SHORT_HOLD, policy.max_hold)
+        self._headers_are_out = False
+        self._size = 0
+        self._blocks: dict[int, Block] = {}
+        self._call_index: int | None = None
+        self._short_until = math.inf
+        # A long hold is timed across attempts: clients give up on a stream that has had only pings for too long.
+        self._long_until = now + policy.max_hold if self.everything else math.inf
+
+    def add(self, piece: Piece, now: float) -> list[Piece]:
+        """Returns what may be delivered now."""
+        event, raw = piece
+        self.pieces.append(piece)
+        self._size += len(raw)
+        if type(event) is ContentBlockStart:
+            self._start_block(event, now)
+        waits = (self.everything or self._may_wait(event)) and self._size <= self._policy.max_hold_size
+        return self.tick(now) if waits else self.release()
+
+    def tick(self, now: float) -> list[Piece]:
+        return self.release() if now >= self._deadline else []
+
+    def wake_at(self, now: float) -> float:
+        """No hold ends before this time, not even one that has yet to begin."""
+        return min(self._deadline, now + self._short_hold, self._long_until if self._long_until > now else math.inf)
+
+    def headers_go_out(self) -> list[Piece]:
+        """Returns what waited only for them."""
+        self._headers_are_out = True
+        if self.everything:
+            return []
+        starts = (at for at, (event, _) in enumerate(self.pieces) if type(event) is ContentBlockStart)
+        first_block = next(starts, len(self.pieces))
+        released, self.pieces = self.pieces[:first_block], self.pieces[first_block:]
+        self._size -= sum(len(raw) for _, raw in released)
+        return released
+
+    def release(self) -> list[Piece]:
+        released = self.pieces
+        if self._blocks or self.everything:
+            self._long_until = math.inf
+        self.discard()
+        self._headers_are_out |= bool(released)
+        self.everything = False
+        return released
+
+    def discard(self) -> None:
+        self.pieces, self._size, self._blocks = [], 0, {}
+        self._call_index, self._short_until = None, math.inf
+
+    @property
+    def _deadline(self) -> float:
+        return self._long_until if self.everything or self._call_index is not None else self._short_until
+
+    def _start_block(self, event: ContentBlockStart, now: float) -> None:
+        block = self._blocks[event.index] = event.content_block
+        self._short_until = min(self._short_until, now + self._short_hold)
+        if self._policy.mode is Mode.CONTINUE and type(block) is ToolUseBlock and not self._streams_eagerly(block.name):
+            self._call_index = event.index
+            self._long_until = min(self._long_until, now + self._policy.max_hold)
+
+    def _may_wait(self, event: Event) -> bool:
+        match event:
+            case MessageStart(message=message):
+                return not (self._headers_are_out or message.content or message.stop_reason)
+            case ContentBlockStart():
+                blank = event.index == self._call_index or _is_blank_block(event.content_block)
+                return blank and self._policy.mode is not Mode.OFF
+            case ContentBlockDelta():
+                # A replayed delta is one that the caller has already shown.
+                blank = event.index == self._call_index or bool(event.replayed) or _is_blank_delta(event.delta)
+                return blank and event.index in self._blocks
+            case ContentBlockStop():
+                return isinstance(self._blocks.get(event.index), TextBlock | ThinkingBlock | RedactedThinkingBlock)
+            case MessageStop():
+                return False
+            case MessageDelta() if event.delta.stop_reason:
+                return False
+        return bool(self._blocks) or not self._headers_are_out
+
+
+def _is_blank_block(block: Block) -> bool:
+    match block:
+        case TextBlock(text="") | ThinkingBlock(thinking="") | RedactedThinkingBlock() | CompactionBlock(content=None):
+            return True
+    return isinstance(block, ToolCall) and not block.input
+
+
+def _is_blank_delta(delta: Delta) -> bool:
+    match delta:
+        case TextDelta(text="") | ThinkingDelta(thinking="") | InputJSONDelta(partial_json=""):
+            return True
+    return isinstance(delta, SignatureDelta | CitationsDelta)

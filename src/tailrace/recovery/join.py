@@ -1,0 +1,72 @@
+"""Fitting a continuation's text to the text before it. Each class takes fragments and returns what is new in them."""
+
+_MIN_WORDS = 3
+_MIN_CHARACTERS = 12
+# What a model puts before a quotation of itself.
+_LEAD_IN = " \t\r\n.…"
+
+
+class ExactJoin:
+    """The model went on from the text without its trailing whitespace, and may write that whitespace again."""
+
+    def __init__(self, before: str) -> None:
+        self._delivered_space = before[len(before.rstrip()) :]
+
+    def add(self, fragment: str) -> str:
+        space = self._delivered_space
+        same = next((at for at, (a, b) in enumerate(zip(space, fragment, strict=False)) if a != b), None)
+        if same is None:
+            self._delivered_space = space[len(fragment) :]
+            return fragment[len(space) :]
+        self._delivered_space = ""
+        return fragment[same:]
+
+    def flush(self) -> str:
+        return ""
+
+
+class OverlapJoin:
+    """The model may repeat the ending first, or all of it. Text waits for as long as it could be such a repeat."""
+
+    def __init__(self, before: str) -> None:
+        self._before = before.rstrip()
+        self._after_repeat = ExactJoin(before)
+        self._waiting: list[str] | None = []
+        self._found_at = self._matched = 0
+
+    def add(self, fragment: str) -> str:
+        if self._waiting is None:
+            return self._after_repeat.add(fragment)
+        self._waiting.append(fragment)
+        news = fragment if self._matched else fragment.lstrip(_LEAD_IN)
+        if not self._before.startswith(news, self._found_at + self._matched):
+            so_far = self._before[self._found_at : self._found_at + self._matched] + news
+            self._found_at = self._before.find(so_far, self._found_at + 1)
+        self._matched += len(news)
+        return self.flush() if self._found_at < 0 else ""
+
+    def flush(self) -> str:
+        text, self._waiting = "".join(self._waiting or ()), None
+        quoted = text.lstrip(_LEAD_IN)
+        size = _longest_overlap(self._before, quoted)
+        return self._after_repeat.add(quoted[size:] if self._is_a_repeat(size) else text)
+
+    def _is_a_repeat(self, size: int) -> bool:
+        start = len(self._before) - size
+        words = self._before[start:].split()
+        if start and self._before[start - 1].isalnum():
+            words = words[1:]
+        return size >= _MIN_CHARACTERS or sum(any(map(str.isalnum, word)) for word in words) >= _MIN_WORDS
+
+
+def _longest_overlap(before: str, after: str) -> int:
+    """The size of the longest ending of `before` that `after` starts with, in linear time (Knuth, Morris and Pratt)."""
+    limit = min(len(before), len(after))
+    symbols = [*after[:limit], None, *before[len(before) - limit :]]
+    borders = [0] * len(symbols)
+    for at in range(1, len(symbols)):
+        size = borders[at - 1]
+        while size and symbols[at] != symbols[size]:
+            size = borders[size - 1]
+        borders[at] = size + (symbols[at] == symbols[size])
+    return borders[-1]

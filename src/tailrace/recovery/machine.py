@@ -1,0 +1,210 @@
+"""One request's recovery. Bytes, faults and times go in; events to deliver and requests to send come out."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tailrace.protocol.blocks import Block
+from tailrace.protocol.events import (
+    ContentBlockDelta,
+    ContentBlockStart,
+    ErrorEvent,
+    Event,
+    MessageStart,
+    MessageStop,
+    Piece,
+    Ping,
+    UnknownEvent,
+)
+from tailrace.protocol.reader import EventReader
+from tailrace.protocol.repairs import Repair
+from tailrace.protocol.request import RequestBody
+from tailrace.protocol.sse import DEFAULT_MAX_EVENT_SIZE
+from tailrace.recovery.delivered import Delivered
+from tailrace.recovery.fault import Ending, Fault, Prospect
+from tailrace.recovery.fleet import Fleet
+from tailrace.recovery.hold import Hold
+from tailrace.recovery.join import ExactJoin, OverlapJoin
+from tailrace.recovery.policy import Mode, Policy
+from tailrace.recovery.question import Question
+from tailrace.recovery.retries import Retries, is_about_the_request
+from tailrace.recovery.splice import Splice
+from tailrace.recovery.table import Method, Position, decide
+
+_LOST_LINE = (Ending.CUT, Ending.STALL, Ending.INTERRUPTED)
+
+
+@dataclass(frozen=True)
+class Send:
+    """Send `body` to `upstream` after `delay` seconds."""
+
+    body: RequestBody
+    upstream: str
+    method: Method
+    delay: float
+
+
+class Recovery:
+    """A driver makes the call in `attempt`, and feeds in what comes until `stopped` or the end of the body. It then
+    calls `finish`, or if anything raised, `fail`. After any call, `take` gives what the caller is to get.
+    """
+
+    def __init__(
+        self,
+        body: RequestBody,
+        policy: Policy,
+        fleet: Fleet,
+        now: float,
+        *,
+        betas: str = "",
+        max_event_size: int = DEFAULT_MAX_EVENT_SIZE,
+        jitter: Callable[[], float] = random.random,
+    ) -> None:
+        self._question, self._policy, self._max_event_size = Question(body, betas), policy, max_event_size
+        self._retries = Retries(policy, fleet, now, jitter)
+        if len(fleet.upstreams) > 1 and self._question.names_server_state:
+            self._retries.stay_on(fleet.upstreams[0])
+        self._hold = Hold(policy, self._question.streams_eagerly, now)
+        self._delivered = Delivered()
+        self._outbox: list[Piece] = []
+        self._server_tool_started = False
+        self._prefill_refused = False
+        self._splice: Splice | None = None
+        self._stop: Piece | None = None
+        self._begin(Send(body, self._retries.upstream, Method.FIRST, 0))
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the attempt's `message_stop` has come. It is kept back until `finish`."""
+        return self._stop is not None
+
+    @property
+    def repairs(self) -> set[Repair]:
+        """Those of the present attempt."""
+        return self._reader.repairs
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._outbox)
+
+    def take(self) -> list[Piece]:
+        pieces, self._outbox = self._outbox, []
+        return pieces
+
+    def feed(self, chunk: bytes, now: float, observe: Callable[[Event], None]) -> bool:
+        """Returns whether the answer advanced. `observe` sees the attempt's own events. Raises a StreamError."""
+        advanced = False
+        for piece in self._reader.feed(chunk):
+            event = piece[0]
+            observe(event)
+            kind = type(event)
+            if kind is ContentBlockDelta and not (self._splice or self._hold.pieces):
+                self._delivered.add(event)
+                self._outbox.append(piece)
+            elif kind is ErrorEvent:
+                self._reader.close()
+            elif kind is MessageStop:
+                self._stop = piece
+            else:
+                self._add(piece, now)
+            advanced = advanced or not (kind is Ping or kind is UnknownEvent)
+        return advanced
+
+    def headers_go_out(self) -> None:
+        self._deliver(self._hold.headers_go_out())
+
+    def tick(self, now: float) -> float:
+        """Ends a hold whose time is up. Returns when to tick next."""
+        self._deliver(self._hold.tick(now))
+        return self._hold.wake_at(now)
+
+    def finish(self) -> None:
+        """The attempt's body has ended. Raises a StreamError if its message is not whole."""
+        if self._question.body.stream:
+            self._end_message(self._reader.close())
+        self._retries.succeeded()
+
+    def fail(self, fault: Fault, now: float) -> Send | None:
+        """Returns the next attempt, or None if the message is whole all the same. Raises the Fault to report."""
+        if self._lost_nothing(fault):
+            self._end_message([] if self.stopped else self._reader.add_stop())
+            return None
+        self._hold.discard()
+        self._retries.failed(fault, now)
+        refused_prefill = self.attempt.method is Method.PREFILL and fault.error.status == 400
+        self._prefill_refused |= refused_prefill
+        if fault.prospect is Prospect.NOWHERE and not refused_prefill:
+            is_the_callers = self.attempt.body is self._question.body and not self._question.has_thread
+            raise fault if is_the_callers and is_about_the_request(fault) else self._retries.verdict()
+        position = self._position(fault)
+        method = decide(position, self._policy.mode, self._prefill_works())
+        if position is Position.SERVER_TOOL:
+            self._retries.forbid_resend()
+        if self._delivered.block_count:
+            self._retries.stay_on(self.attempt.upstream)
+        if method is None or (delay := self._retries.next_delay(now)) is None:
+            raise self._retries.verdict()
+        self._begin(Send(self._body_for(method), self._retries.upstream, method, delay))
+        return self.attempt
+
+    def _begin(self, attempt: Send) -> None:
+        self.attempt = attempt
+        self._reader = EventReader(self._max_event_size)
+        self._stop = None
+        if start := self._delivered.start:
+            join = OverlapJoin if attempt.method is Method.USER_TURN else ExactJoin
+            self._splice = Splice(start, self._delivered, join(self._delivered.text))
+
+    def _add(self, piece: Piece, now: float) -> None:
+        match piece[0]:
+            case MessageStart(message=message):
+                self._server_tool_started |= any(map(_is_of_server_tool, message.content))
+            case ContentBlockStart(content_block=block):
+                self._server_tool_started |= _is_of_server_tool(block)
+        for spliced in self._splice.add(piece) if self._splice else (piece,):
+            self._deliver(self._hold.add(spliced, now))
+
+    def _deliver(self, pieces: list[Piece]) -> None:
+        for event, _ in pieces:
+            self._delivered.add(event)
+        self._outbox += pieces
+
+    def _end_message(self, added: list[Piece]) -> None:
+        self._deliver(self._hold.release())
+        self._outbox += [(self._stop[0], self._stop[1] + self._reader.filler)] if self._stop else added
+
+    def _lost_nothing(self, fault: Fault) -> bool:
+        """Whether the fault came after the stop reason, and does not put the message in doubt."""
+        passing = fault.prospect is Prospect.ANYWHERE and self._policy.mode is not Mode.OFF
+        harmless = fault.ending in _LOST_LINE or (fault.ending is Ending.ERROR_EVENT and passing)
+        return harmless and (self.stopped or self._reader.sequence.whole)
+
+    def _position(self, fault: Fault) -> Position:
+        question = self._question
+        unseen = question.resumes_server_tool if question.body.stream else question.offers_server_tools
+        if self._server_tool_started or (unseen and not fault.turned_away):
+            return Position.SERVER_TOOL
+        position = self._delivered.position()
+        if position is Position.NOTHING or (position is Position.MESSAGE_START and not question.has_thread):
+            return position
+        # A thread lives under the id in message_start, which another attempt's content would not match.
+        return position if question.allows_joining and not question.has_thread else Position.UNJOINABLE
+
+    def _prefill_works(self) -> bool:
+        start = self._delivered.start
+        if start is None or self._prefill_refused:
+            return False
+        return self._question.allows_prefill(start.model, self._policy.prefill_models)
+
+    def _body_for(self, method: Method) -> RequestBody:
+        text, spent = self._delivered.text, self._delivered.tokens
+        if method is Method.PREFILL:
+            return self._question.with_prefill(text, spent)
+        if method is Method.USER_TURN:
+            return self._question.with_user_turn(text, self._policy.continue_prompt, spent)
+        return self._question.again(spent)
+
+
+def _is_of_server_tool(block: Block) -> bool:
+    # By name, so that tools which this version does not know count too.
+    return block.type.endswith(("_tool_use", "_tool_result"))

@@ -1,0 +1,40 @@
+"""The modes, and the limits within which a request is recovered."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+
+class Mode(StrEnum):
+    OFF = "off"
+    SAFE = "safe"
+    CONTINUE = "continue"
+    ATOMIC = "atomic"
+
+    @classmethod
+    def read(cls, name: object) -> Self:
+        try:
+            return cls(str(name).strip().lower())
+        except ValueError:
+            raise ValueError("expected off, safe, continue or atomic") from None
+
+
+# Models seldom open with a space, so a repeated ending is the only sure sign of how the two parts meet.
+_CONTINUE_PROMPT = (
+    "Your answer was cut off by a network fault. Continue it from exactly where it stopped, with no preamble, and do "
+    "not mention this message. Begin by repeating its last few words exactly, at least 20 characters; if the whole of "
+    "it is shorter than that, repeat nothing. If it was already complete, add nothing new."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    mode: Mode = Mode.SAFE
+    max_attempts: int = 4
+    retry_delay: float = 0.5
+    max_retry_wait: float = 30
+    max_hold: float = 240
+    max_hold_size: int = 16 * 1024 * 1024
+    continue_prompt: str = _CONTINUE_PROMPT
+    prefill_models: tuple[str, ...] = ()
+    """Patterns for other models than Claude's that take prefill."""

@@ -1,0 +1,110 @@
+"""What a request allows, and the requests that ask for the rest of its answer. Only what is needed is parsed."""
+
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from tailrace.protocol.models import takes_prefill
+from tailrace.protocol.raw_json import array_of, items_of
+from tailrace.protocol.request import RequestBody
+from tailrace.protocol.strict_json import dumps, object_in
+
+_EAGER_BETA = "fine-grained-tool-streaming"
+# Anthropic defines these, but the caller runs them.
+_CLIENT_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
+
+
+class Question:
+    def __init__(self, body: RequestBody, betas: str) -> None:
+        self.body = body
+        self._betas = betas
+
+    @property
+    def names_server_state(self) -> bool:
+        """Only the account that made a thread, container, file or token can use it."""
+        named = any(map(self.body.has, ("thread", "container", "fallback_credit_token")))
+        return named or "token" in self._object("resumption") or b'"file_id"' in self.body.data
+
+    @property
+    def has_thread(self) -> bool:
+        return self.body.has("thread")
+
+    @property
+    def allows_joining(self) -> bool:
+        """JSON has to be made in one piece, and a resumption token would be bound to a request of ours."""
+        resumable = self._object("resumption").get("type") == "enabled"
+        formatted = self._object("output_config").get("format") or self.body.has("output_format")
+        return not (resumable or formatted or self.body.has("fallback_credit_token"))
+
+    @property
+    def offers_server_tools(self) -> bool:
+        kinds = (str(tool.get("type") or "custom") for tool in self._tools)
+        return bool(self.body.value("mcp_servers")) or any(not kind.startswith(_CLIENT_TOOLS) for kind in kinds)
+
+    @property
+    def resumes_server_tool(self) -> bool:
+        """Whether the last answer ended with a server tool still to run, which starts before any event shows it."""
+        turns = (object_in(turn) or {} for turn in reversed(self._turns[-3:]))
+        content = next((turn.get("content") for turn in turns if turn.get("role") == "assistant"), None)
+        blocks = _objects_in(content)
+        calls = {str(block.get("id")) for block in blocks if str(block.get("type")).endswith("_tool_use")}
+        return bool(calls - {str(block.get("tool_use_id")) for block in blocks})
+
+    def streams_eagerly(self, tool_name: str) -> bool:
+        asked = next((tool.get("eager_input_streaming") for tool in self._tools if tool.get("name") == tool_name), None)
+        return _EAGER_BETA in self._betas if asked is None else bool(asked)
+
+    def allows_prefill(self, answering_model: str, other_models: tuple[str, ...]) -> bool:
+        if self._object("thinking").get("type", "disabled") != "disabled":
+            return False
+        if self._object("tool_choice").get("type") in ("any", "tool"):
+            return False
+        names = self.body.model, answering_model
+        known = next((known for known in map(takes_prefill, names) if known is not None), False)
+        return known or any(fnmatchcase(name.lower(), pattern.lower()) for name in names for pattern in other_models)
+
+    def with_prefill(self, text: str, spent: int) -> RequestBody:
+        return self._asking(self._turns_and(text.rstrip()), spent)
+
+    def with_user_turn(self, text: str, prompt: str, spent: int) -> RequestBody:
+        return self._asking([*self._turns_and(text), dumps({"role": "user", "content": prompt})], spent)
+
+    def again(self, spent: int) -> RequestBody:
+        return self._asking(self._turns, spent) if spent else self.body
+
+    def _turns_and(self, text: str) -> list[bytes]:
+        """A final system entry stays where it is. A prefill of the caller's own is what the text went on from."""
+        last = object_in(self._turns[-1]) if self._turns else None
+        if not last or last.get("role") != "assistant":
+            return [*self._turns, dumps({"role": "assistant", "content": text})]
+        content = last.get("content")
+        longer = content + text if isinstance(content, str) else [*_objects_in(content), {"type": "text", "text": text}]
+        return [*self._turns[:-1], dumps(last | {"content": longer})]
+
+    def _asking(self, turns: list[bytes], spent: int) -> RequestBody:
+        changes = {"messages": array_of(turns)}
+        if (limit := self.body.max_tokens) is not None:
+            budget = self._object("thinking").get("budget_tokens")
+            # The API wants max_tokens above the thinking budget, and changing the budget would lose the cache.
+            least = budget + 1 if isinstance(budget, int) else 1
+            changes["max_tokens"] = dumps(min(limit, max(limit - spent, least)))
+        return self.body.changed(changes)
+
+    def _object(self, name: str) -> dict[str, Any]:
+        value = self.body.value(name)
+        return value if isinstance(value, dict) else {}
+
+    @cached_property
+    def _tools(self) -> list[dict[str, Any]]:
+        return _objects_in(self.body.value("tools"))
+
+    @cached_property
+    def _turns(self) -> list[bytes]:
+        try:
+            return items_of(self.body.raw("messages"))
+        except ValueError:
+            return []
+
+
+def _objects_in(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -1,0 +1,83 @@
+"""Where and when one request is sent again, and what its caller is told when it is not."""
+
+import random
+from collections.abc import Callable
+
+from tailrace.recovery.fault import Ending, Fault, Prospect
+from tailrace.recovery.fleet import Fleet
+from tailrace.recovery.policy import Mode, Policy
+
+_LONGEST_BACKOFF = 8.0
+
+
+class Retries:
+    def __init__(self, policy: Policy, fleet: Fleet, now: float, jitter: Callable[[], float] = random.random) -> None:
+        self._policy, self._fleet, self._jitter = policy, fleet, jitter
+        self._candidates = list(fleet.upstreams)
+        self.upstream = fleet.usable(self._candidates, now)[0]
+        """Where the present attempt goes."""
+        self._not_before: dict[str, float] = {}
+        self._faults: list[Fault] = []
+        self._waited = 0.0
+        self._resend_would_harm = False
+        fleet.note_request(now)
+
+    def stay_on(self, upstream: str) -> None:
+        self.upstream = upstream
+        self._candidates = [name for name in self._candidates if name == upstream]
+
+    def succeeded(self) -> None:
+        self._fleet.note_success(self.upstream)
+
+    def failed(self, fault: Fault, now: float) -> None:
+        self._faults.append(fault)
+        prospect = fault.prospect
+        if prospect is not Prospect.NOWHERE:
+            self._fleet.note_failure(self.upstream, now)
+        if prospect is Prospect.ANYWHERE:
+            backoff = min(self._policy.retry_delay * 2 ** (len(self._faults) - 1), _LONGEST_BACKOFF)
+            self._not_before[self.upstream] = now + max(backoff * (1 - self._jitter() / 2), fault.retry_after)
+        elif prospect is Prospect.ELSEWHERE:
+            self._candidates.remove(self.upstream)
+
+    def next_delay(self, now: float) -> float | None:
+        """Choose `upstream` for another attempt, and give the seconds to wait before it. None means no more."""
+        policy = self._policy
+        delays = {name: max(self._not_before.get(name, now) - now, 0) for name in self._candidates}
+        in_time = [name for name, delay in delays.items() if self._waited + delay <= policy.max_retry_wait]
+        if policy.mode is Mode.OFF or not in_time:
+            return None
+        if len(self._faults) >= policy.max_attempts or not self._fleet.allow_retry(now):
+            self.forbid_resend()
+            return None
+        # One that has not been tried comes before one whose wait is over.
+        self.upstream = min(self._fleet.usable(in_time, now), key=lambda name: (name in self._not_before, delays[name]))
+        self._waited += delays[self.upstream]
+        return delays[self.upstream]
+
+    def forbid_resend(self) -> None:
+        self._resend_would_harm = self._policy.mode is not Mode.OFF
+
+    def verdict(self) -> Fault:
+        """The first fault, marked so that the caller's own retries do not multiply ours."""
+        first, last = self._faults[0], self._faults[-1]
+        if last.ending in (Ending.ABANDONED, Ending.INTERRUPTED):
+            return last
+        if self._resend_would_harm or last is not first:
+            first.headers["x-should-retry"] = "false"
+        return first
+
+    def after(self, fault: Fault, now: float) -> float:
+        """The next delay, for a call that is only ever repeated as it is. Raises the Fault to report."""
+        self.failed(fault, now)
+        if is_about_the_request(fault):
+            raise fault
+        delay = None if fault.prospect is Prospect.NOWHERE else self.next_delay(now)
+        if delay is None:
+            raise self.verdict()
+        return delay
+
+
+def is_about_the_request(fault: Fault) -> bool:
+    """Such a refusal tells the caller more than an overload that came before it: Claude Code compacts on one."""
+    return fault.prospect is Prospect.NOWHERE and fault.error.status in (400, 413)
