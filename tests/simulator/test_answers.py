@@ -71,7 +71,7 @@ def test_thinking_text_and_tool_calls_come_in_that_order(tailrace_simulator):
     ],
 )
 def test_the_request_decides_whether_there_is_thinking(tailrace_simulator, thinking, expected):
-    message = streamed(tailrace_simulator.url, thinking=thinking)
+    message = streamed(tailrace_simulator.url, thinking=thinking, max_tokens=2000)
     assert [block.thinking for block in message.content if block.type == "thinking"] == expected
 
 

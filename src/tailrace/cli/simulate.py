@@ -10,7 +10,7 @@ from tailrace.hosting import listening, run_until_stopped
 from tailrace.problems import BadInput
 from tailrace.protocol.errors import StreamError
 from tailrace.simulator.api import SimulatedAPI
-from tailrace.simulator.reply import Reply
+from tailrace.simulator.reply import Reply, read_manner
 
 
 def simulate(
@@ -21,6 +21,7 @@ def simulate(
     text: str | None = None,
     replay: Path | None = None,
     fault: str = "",
+    continuation: str = "exact",
 ) -> None:
     """Run a fake Claude API that breaks on request. It is not a model.
 
@@ -38,11 +39,13 @@ def simulate(
         A captured stream to send to every prompt.
     fault
         What goes wrong in every reply, such as `http=529`, `reset@5` or `stall=30@5,chunks=7`.
+    continuation
+        How a cut answer goes on after a user turn: `exact`, `repeat`, `restart` or `rephrase`.
     """
     if text is not None and replay is not None:
         raise BadInput("give --text or --replay, not both")
     try:
-        reply = Reply(text=text, replay=replay, fault=fault, pace=pace)
+        reply = Reply(text=text, replay=replay, fault=fault, pace=pace, continuation=read_manner(continuation))
     except OSError as error:
         raise BadInput(f"cannot read {replay}: {error.strerror}") from error
     except StreamError as error:

@@ -1,6 +1,5 @@
 """From a reply's words to the events of a message. Each delta counts as one token."""
 
-import hashlib
 import json
 import re
 import secrets
@@ -22,6 +21,7 @@ from tailrace.protocol.message import Message
 from tailrace.protocol.usage import Usage
 from tailrace.simulator.prompt import Prompt
 from tailrace.simulator.reply import Reply
+from tailrace.simulator.signatures import context_of, sign
 
 _WORD = re.compile(r"\s*+\S{1,16}|\s++")
 _INPUT_FRAGMENT = 12
@@ -38,6 +38,9 @@ def answer_events(reply: Reply, prompt: Prompt) -> Iterator[Event]:
         if allowed or not deltas:
             yield ContentBlockStart(index, block)
             yield from (ContentBlockDelta(index, delta) for delta in allowed)
+            if isinstance(block, ThinkingBlock) and len(allowed) < len(deltas):
+                # Thinking that max_tokens ends is signed too, or it could not be sent back.
+                yield ContentBlockDelta(index, deltas[-1])
             yield ContentBlockStop(index)
         if len(allowed) < len(deltas):
             stop_reason = "max_tokens"
@@ -53,8 +56,9 @@ def new_id(prefix: str) -> str:
 def _blocks(reply: Reply, prompt: Prompt) -> Iterator[tuple[Block, list[Delta]]]:
     if reply.thinking is not None:
         shown = "" if prompt.thinking.display == "omitted" else reply.thinking
-        signature = SignatureDelta(hashlib.sha256(shown.encode()).hexdigest())
-        yield ThinkingBlock(signature=""), [*map(ThinkingDelta, _WORD.findall(shown)), signature]
+        words = _WORD.findall(shown)
+        signature = SignatureDelta(sign("".join(words[: prompt.max_tokens]), context_of(prompt)))
+        yield ThinkingBlock(signature=""), [*map(ThinkingDelta, words), signature]
     if reply.text is not None:
         yield TextBlock(), [*map(TextDelta, _WORD.findall(reply.text))]
     for name, tool_input in reply.tool_calls:

@@ -15,13 +15,15 @@ from tailrace.protocol.errors import StreamError
 from tailrace.protocol.events import encode_event
 from tailrace.protocol.strict_json import dumps
 from tailrace.simulator.answer import answer_events, new_id
+from tailrace.simulator.continuation import answer_to
+from tailrace.simulator.cuts import Cuts, cut_in
 from tailrace.simulator.delivery import Delivery, error_of_type, reset, simulated_error
 from tailrace.simulator.faults import Fault, parse_faults
 from tailrace.simulator.gate import Gate
-from tailrace.simulator.prompt import Prompt, read_prompt
+from tailrace.simulator.prompt import Prompt, read_prompt, refusal
 from tailrace.simulator.received import Received
 from tailrace.simulator.reply import Reply
-from tailrace.simulator.script import with_words
+from tailrace.simulator.rules import checked_prompt
 
 _MODEL = {
     "type": "model",
@@ -39,6 +41,7 @@ class SimulatedAPI:
         self.queued: deque[Reply] = deque()
         self.gate = Gate()
         self._default = default
+        self._cuts = Cuts()
         self._on_request = on_request
         self._replying: set[asyncio.Task[None]] = set()
 
@@ -80,12 +83,18 @@ class SimulatedAPI:
             streaming = prompt is not None and prompt.stream and response.status == 200
             if not await self._before_headers(request, faults, streaming):
                 return
+            cut = False
+            if prompt and prompt.max_tokens is not None and response.status < 300:
+                reply, continues = answer_to(reply, prompt)
+                cut = self._cuts.strikes(prompt, continues=continues)
             if prompt and streaming:
                 parts, pace = _events(reply, prompt), reply.pace
                 response.headers["content-type"] = "text/event-stream; charset=utf-8"
             else:
                 parts = [_document(request.path, reply, prompt)]
                 faults = [_in_document(fault) for fault in faults]
+            if cut:
+                faults = [*faults, cut_in(parts)]
         except APIError as error:
             response.set_status(error.status)
             parts, faults = [error.body], []
@@ -112,12 +121,10 @@ def _admit(request: web.Request, received: Received) -> Prompt | None:
     if not {"x-api-key", "authorization"} & received.headers.keys():
         raise APIError.new(401, "Send x-api-key or Authorization. The simulator takes any key.")
     if "anthropic-version" not in received.headers:
-        raise APIError.new(400, "anthropic-version: header is required")
+        raise refusal("anthropic-version: header is required")
     match request.method, request.path.split("/")[1:]:
         case "POST", ["v1", "messages"]:
-            if (prompt := read_prompt(received.body)).max_tokens is None:
-                raise APIError.new(400, "max_tokens: Field required")
-            return prompt
+            return checked_prompt(received.body)
         case "POST", ["v1", "messages", "count_tokens"]:
             prompt = read_prompt(received.body)
             prompt.max_tokens, prompt.stream = None, False
@@ -131,7 +138,7 @@ def _faults_asked_for(prompt: Prompt) -> list[Fault]:
     try:
         return parse_faults(prompt.markers.get("fault", ""))
     except ValueError as error:
-        raise APIError.new(400, str(error)) from error
+        raise refusal(str(error)) from error
 
 
 def _events(reply: Reply, prompt: Prompt) -> list[bytes]:
@@ -139,7 +146,7 @@ def _events(reply: Reply, prompt: Prompt) -> list[bytes]:
         return list(paragraphs(reply.body))
     if reply.replayed:
         return list(paragraphs(reply.replayed.body))
-    return [encode_event(event) for event in answer_events(with_words(reply, prompt), prompt)]
+    return [encode_event(event) for event in answer_events(reply, prompt)]
 
 
 def _document(path: str, reply: Reply, prompt: Prompt | None) -> bytes:

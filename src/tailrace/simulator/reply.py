@@ -5,11 +5,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast, get_args
 
 from tailrace.protocol.capture import Capture, read_capture
 from tailrace.protocol.strict_json import dumps
 from tailrace.simulator.faults import Fault, parse_faults
+
+Manner = Literal["exact", "repeat", "restart", "rephrase"]
+
+
+def read_manner(text: str) -> Manner:
+    if text.lower() not in get_args(Manner):
+        raise ValueError(f"{text!r} is not a continuation; choose one of {', '.join(get_args(Manner))}")
+    return cast(Manner, text.lower())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +37,15 @@ class Reply:
     fault: str = ""
     pace: float = 0
     """Events per second. At 0 nothing waits."""
+    continuation: Manner = "exact"
+    """How the text goes on when a user turn follows its beginning."""
 
     def __post_init__(self) -> None:
         if not self.pace >= 0:
             raise ValueError("pace is a number of events per second, or 0 for no waiting")
         if sum((self.scripted, self.replay is not None, self.body is not None)) > 1:
             raise ValueError("give one of these: an answer (text, thinking, tool_calls), replay or body")
+        object.__setattr__(self, "continuation", read_manner(str(self.continuation)))
         if not 200 <= self.status <= 599:
             raise ValueError("status is an HTTP status from 200 to 599")
         try:

@@ -4,8 +4,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
 
-from tailrace.protocol.api_error import APIError
-from tailrace.simulator.prompt import Prompt, Tool
+from tailrace.simulator.prompt import Prompt, Tool, refusal
 from tailrace.simulator.reply import Reply
 
 _TEXT = (
@@ -13,7 +12,7 @@ _TEXT = (
     "in the events that the Claude API uses. Ask it for a fault, and it breaks the stream where you say, "
     "so that you can see what your own code does next."
 )
-_THINKING = "These words stand in for thinking. The simulator does none."
+THINKING = "These words stand in for thinking. The simulator does none."
 _MAX_WORDS = 1_000_000
 _SAMPLES = {"string": "example", "integer": 1, "number": 1.5, "boolean": True, "array": [], "null": None}
 
@@ -22,7 +21,7 @@ def with_words(reply: Reply, prompt: Prompt) -> Reply:
     """`reply`, with an answer that suits the request if it has none."""
     if reply.scripted:
         return reply
-    thinking = _THINKING if prompt.thinks else None
+    thinking = THINKING if prompt.thinks else None
     if tool := _tool_to_call(prompt):
         return replace(reply, thinking=thinking, tool_calls=[(tool.name, _sample(tool.input_schema))])
     return replace(reply, thinking=thinking, text=_text(prompt.markers.get("words")))
@@ -32,7 +31,7 @@ def _text(words: str | None) -> str:
     if words is None:
         return _TEXT
     if not (words.isdecimal() and len(words) < 10 and int(words) <= _MAX_WORDS):
-        raise APIError.new(400, f"[words:N] takes a number up to {_MAX_WORDS}")
+        raise refusal(f"[words:N] takes a number up to {_MAX_WORDS}")
     return " ".join(islice(cycle(_TEXT.split()), int(words)))
 
 

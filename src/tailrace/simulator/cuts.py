@@ -1,0 +1,41 @@
+"""The `[cut]` marker: it breaks an answer once, and lets the attempt that recovers it through."""
+
+from collections import OrderedDict
+
+from tailrace.simulator.faults import Fault
+from tailrace.simulator.prompt import Prompt
+from tailrace.simulator.signatures import context_of
+
+_REMEMBERED = 1000
+
+
+class Cuts:
+    def __init__(self) -> None:
+        # The conversations whose next request is spared, oldest first.
+        self._spared: OrderedDict[tuple[str, str], bool] = OrderedDict()
+
+    def strikes(self, prompt: Prompt, *, continues: bool) -> bool:
+        """Whether to cut the answer to this request."""
+        if (last := prompt.last_exchange) and "cut" in last.before.markers:
+            self._spared.pop(_conversation(last.before), None)
+        if "cut" not in prompt.markers:
+            return False
+        conversation = _conversation(prompt)
+        if self._spared.pop(conversation, False) or continues:
+            return False
+        self._spared[conversation] = True
+        if len(self._spared) > _REMEMBERED:
+            self._spared.popitem(last=False)
+        return True
+
+
+def cut_in(events: list[bytes]) -> Fault:
+    """A reset in the middle of the text, or of the whole response if it has no text."""
+    texts = [index for index, event in enumerate(events) if b'"text_delta"' in event]
+    places = texts or range(len(events))
+    return Fault("reset", None, places[len(places) // 2] + (0.5 if len(places) == 1 else 0) if places else 0)
+
+
+def _conversation(prompt: Prompt) -> tuple[str, str]:
+    # Without the prefill and max_tokens, which a continuation changes.
+    return prompt.model, context_of(prompt.split_last("assistant")[0]).fingerprint

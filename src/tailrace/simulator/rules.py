@@ -1,0 +1,98 @@
+"""What the API refuses in a request for a message. No I/O."""
+
+from typing import Any
+
+from tailrace.protocol.models import takes_prefill
+from tailrace.simulator.prompt import Prompt, read_prompt, refusal
+from tailrace.simulator.signatures import Context, is_ours, sign, signs_text
+from tailrace.simulator.tool_rules import check_tool_calls, is_server_block
+
+
+def check_request(body: bytes) -> None:
+    """Raises the APIError that `POST /v1/messages` would answer this body with."""
+    checked_prompt(body)
+
+
+def checked_prompt(body: bytes) -> Prompt:
+    prompt = read_prompt(body)
+    _check_max_tokens(prompt)
+    _check_system_entries(prompt)
+    _check_prefill(prompt)
+    _check_blocks(prompt)
+    check_tool_calls(prompt)
+    return prompt
+
+
+def _check_max_tokens(prompt: Prompt) -> None:
+    if prompt.max_tokens is None:
+        raise refusal("max_tokens: Field required")
+    if (budget := prompt.thinking.budget_tokens) is not None and prompt.max_tokens <= budget:
+        raise refusal("`max_tokens` must be greater than `thinking.budget_tokens`")
+
+
+def _check_system_entries(prompt: Prompt) -> None:
+    roles = [None, *(turn.role for turn in prompt.messages), None]
+    for index, (before, role, after) in enumerate(zip(roles, roles[1:], roles[2:], strict=False)):
+        if role == "system" and (before not in ("user", "system") or after == "user"):
+            raise refusal(
+                f"messages.{index}: a `system` entry must follow a user turn, and be last or precede an assistant turn"
+            )
+
+
+def _check_prefill(prompt: Prompt) -> None:
+    _, blocks = prompt.split_last("assistant")
+    if prompt.messages[-1].role != "assistant" or prompt.resumes:
+        return
+    if not (prompt.fallback_credit_token or any(map(is_server_block, blocks))):
+        if takes_prefill(prompt.model) is False:
+            raise refusal(
+                "This model does not support assistant message prefill. The conversation must end with a user message."
+            )
+        if prompt.thinks:
+            raise refusal("A request with thinking on does not support assistant message prefill.")
+        if prompt.output_config.format or prompt.output_format:
+            raise refusal("A request with an output format does not support assistant message prefill.")
+    if blocks and blocks[-1].get("type") == "text" and str(blocks[-1].get("text"))[-1:].isspace():
+        raise refusal("messages: final assistant content cannot end with trailing whitespace")
+
+
+def _check_blocks(prompt: Prompt) -> None:
+    if isinstance(prompt.system, list):
+        for position, block in enumerate(prompt.system):
+            if isinstance(block, dict) and block.get("type") == "text":
+                _check_text(f"system.{position}", block)
+    context = Context(prompt)
+    for index, turn in enumerate(prompt.messages):
+        for where, block in turn.located(index):
+            if block.get("type") == "text":
+                _check_text(where, block)
+            elif block.get("type") == "thinking":
+                _check_thinking(where, block, context)
+            context.add(turn.role, block)
+
+
+def _check_text(where: str, block: dict[str, Any]) -> None:
+    if not isinstance(text := block.get("text"), str):
+        raise refusal(f"{where}.text: Input should be a valid string")
+    if not text:
+        raise refusal(f"{where}: text content blocks must be non-empty")
+    if text.isspace():
+        raise refusal(f"{where}: text content blocks must contain non-whitespace text")
+
+
+def _check_thinking(where: str, block: dict[str, Any], context: Context) -> None:
+    thinking, signature = block.get("thinking"), block.get("signature")
+    if not isinstance(thinking, str):
+        raise refusal(f"{where}.thinking: Input should be a valid string")
+    if not (signature and isinstance(signature, str)):
+        raise refusal(f"{where}: a `thinking` block must have its `signature`")
+    if not is_ours(signature):
+        # It came from a replayed capture, and only the API could check it.
+        return
+    if not signs_text(signature, thinking):
+        raise refusal(f"{where}: `thinking` blocks cannot be modified. Send them back as they came.")
+    if signature != sign(thinking, context):
+        raise refusal(
+            f"{where}: this `thinking` block is bound to a different conversation. "
+            "The system prompt, the tools or something before it in `messages` has changed."
+        )
