@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests import fixtures
-from tests.simulator.support import answered, fetch, read_events, streamed
+from tests.simulator.support import answered, assistant, fetch, read_events, streamed, user
 from tests.support.isolation import environment
 from tests.support.programs import TAILRACE, run_tailrace
 
@@ -29,6 +29,11 @@ def simulating(home, *flags, stop=signal.SIGTERM):
 def test_it_answers_with_the_given_text_until_interrupted(tmp_path):
     with simulating(tmp_path, "--text", "Hello, 世界", stop=signal.SIGINT) as (url, _):
         assert streamed(url).text == "Hello, 世界"
+
+
+def test_it_continues_in_the_given_manner(tmp_path):
+    with simulating(tmp_path, "--text", "one two", "--continuation", "restart") as (url, _):
+        assert streamed(url, messages=[user("Count"), assistant("one"), user("Go on")]).text == "one two"
 
 
 def test_it_replays_a_file_with_a_fault(tmp_path):
@@ -55,6 +60,7 @@ def test_a_port_in_use_gives_one_line(tmp_path, tailrace_simulator):
     ("flags", "line"),
     [
         (["--fault", "http=200"], "'http=200' is not a fault; write it like http=529"),
+        (["--continuation", "loud"], "'loud' is not a continuation; choose one of exact, repeat, restart, rephrase"),
         (["--replay", "absent.sse"], "cannot read absent.sse: No such file or directory"),
         (
             ["--replay", "wide.sse"],

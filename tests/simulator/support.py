@@ -8,6 +8,9 @@ from urllib.parse import urlsplit
 import tailrace
 
 HEADERS = {"x-api-key": "any", "anthropic-version": "2023-06-01"}
+OLD_MODEL = "claude-haiku-4-5"
+"""It takes a prefill."""
+THINKS = {"type": "adaptive"}
 WORDS = "one two three"
 """Eight events: the start, a block's start, three deltas, its stop, the stop reason and the end."""
 
@@ -58,3 +61,26 @@ def streamed(url, prompt="Hello", **changes):
 
 def envelope(kind, message="The simulator was asked to fail."):
     return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def user(*content):
+    return _turn("user", content)
+
+
+def assistant(*content):
+    return _turn("assistant", content)
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def _turn(role, content):
+    """One string stays a string. Otherwise each string becomes a text block."""
+    if len(content) == 1 and isinstance(content[0], str):
+        return {"role": role, "content": content[0]}
+    return {"role": role, "content": [text(part) if isinstance(part, str) else part for part in content]}
+
+
+def chat(*messages, **changes):
+    return request(messages=list(messages), **changes)

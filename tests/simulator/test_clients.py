@@ -15,12 +15,6 @@ from tests.support.isolation import environment
 FULL = Reply(thinking="Let me look.", text="Looking.", tool_calls=[("search", {"query": "放水路 🌊"})])
 
 
-@pytest.fixture
-def client(tailrace_simulator):
-    with anthropic.Anthropic(base_url=tailrace_simulator.url, api_key="any", max_retries=0) as client:
-        yield client
-
-
 def summary(message):
     thinking, text, call = message.content
     return thinking.thinking, text.text, call.name, call.input, message.stop_reason, message.usage.output_tokens
