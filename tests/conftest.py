@@ -35,16 +35,20 @@ def upstream(shared_simulator):
     return shared_simulator
 
 
-def shared_gateway(**settings):
+def shared_gateway(recovery="off", **settings):
+    """Without recovery unless it says so, since most tests are about what one attempt does."""
+
     @pytest.fixture(scope="session")
     def fixture(tmp_path_factory, shared_simulator):
-        with Gateway(tmp_path_factory.mktemp("gateway"), shared_simulator.url, **settings) as running:
+        with Gateway(
+            tmp_path_factory.mktemp("gateway"), shared_simulator.url, recovery=recovery, **settings
+        ) as running:
             yield running
 
     return fixture
 
 
-gateway = shared_gateway()
+gateway = shared_gateway(retry_delay=0.001, retries_per_minute=100_000)
 pinging_gateway = shared_gateway(ping_interval=0.1)
 impatient_gateway = shared_gateway(idle_timeout=1, progress_timeout=2, caller_timeout=1, ping_interval=0.4)
 small_gateway = shared_gateway(max_body_size="64KB", max_event_size="16KB")

@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -18,6 +18,8 @@ from tailrace.problems import Problem
 if sys.platform == "win32":
     from asyncio import new_event_loop
 else:
+    import resource
+
     from uvloop import new_event_loop
 
 _SECONDS_TO_FINISH = 2.0
@@ -72,6 +74,10 @@ def run_until_stopped(service: AbstractAsyncContextManager[str], announce: Calla
     async def run() -> None:
         stopped = asyncio.Event()
         if sys.platform != "win32":
+            # Each stream takes two descriptors, and the usual soft limit is only 1,024.
+            with suppress(ValueError, OSError):
+                _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, stopped.set)
         async with service as url:

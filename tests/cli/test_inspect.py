@@ -135,7 +135,10 @@ def test_json_for_a_broken_stream_is_an_error_that_holds_the_partial(inspect, en
             b'HTTP/2 429\r\n\r\n{"type":"error","error":{"type":"rate_limit_error","message":"Wait"}}',
             "rate_limit_error: Wait",
         ),
-        (b'{"type": "message"}', 'the body is a JSON message, not an event stream: the request needs "stream": true'),
+        (
+            b'{"type": "message"}',
+            'the body is a JSON message, not an event stream: "stream": true was missing or ignored',
+        ),
         (
             TEXT.decode().encode("utf-16"),
             "this is not UTF-8 text; if it is UTF-16 or compressed, save it as plain UTF-8",

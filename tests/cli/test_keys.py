@@ -16,7 +16,8 @@ def test_a_key_is_made_with_no_gateway_running_and_is_shown_once(tmp_path):
     made = run_tailrace("keys", "create", "--seat", "web-app", home=tmp_path)
     assert re.fullmatch(r"tr_live_[0-9a-f]{48}\n", made.stdout)
     (key,) = listed(tmp_path, "keys")
-    assert made.stderr == f"This is {key['id']} of seat web-app. Keep it now: it cannot be shown again.\n"
+    folder = tmp_path / ".local/share/tailrace"
+    assert made.stderr == f"This is {key['id']} of seat web-app, in {folder}. Keep it now: it cannot be shown again.\n"
     assert (key["seat"], key["hint"], key["revoked_at"]) == ("web-app", f"tr_live_...{made.stdout[-5:-1]}", None)
     assert made.stdout.strip() not in run_tailrace("keys", "list", home=tmp_path).stdout
 

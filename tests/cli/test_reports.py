@@ -29,7 +29,7 @@ def rows(ledger, *arguments):
 
 
 def test_usage_is_summed_by_seat(ledger):
-    same = {"cache_creation_input_tokens": 0, "cache_read_input_tokens": 0, "cost_usd": None}
+    same = {"recovered": 0, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0, "cost_usd": None}
     assert rows(ledger, "usage") == [
         {"seat": FORMULA, "requests": 1, "failed": 0, "estimated": 0, "input_tokens": 12, "output_tokens": 5} | same,
         {"seat": "web-app", "requests": 3, "failed": 1, "estimated": 1, "input_tokens": 36, "output_tokens": 13} | same,
@@ -77,9 +77,9 @@ def test_an_ambiguous_since_is_refused(ledger, since):
 
 def test_a_table_has_one_line_for_each_row(ledger):
     assert ledger.run("usage").splitlines() == [
-        "SEAT                REQUESTS  FAILED  ESTIMATED  INPUT  OUTPUT  CACHE WRITE  CACHE READ  COST USD",
-        '=HYPERLINK("x"), y         1       0          0     12       5            0           0  -',
-        "web-app                    3       1          1     36      13            0           0  -",
+        "SEAT                REQUESTS  RECOVERED  FAILED  ESTIMATED  INPUT  OUTPUT  CACHE WRITE  CACHE READ  COST USD",
+        '=HYPERLINK("x"), y         1          0       0          0     12       5            0           0  -',
+        "web-app                    3          0       1          1     36      13            0           0  -",
     ]
     assert [line.split()[2] for line in ledger.run("requests").splitlines()[1:]] == [
         record["id"] for record in ledger.records()

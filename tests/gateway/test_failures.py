@@ -1,6 +1,7 @@
 """The caller is told the truth: by HTTP status while that is possible, and by an `error` event after."""
 
 import json
+import threading
 
 import pytest
 
@@ -82,11 +83,12 @@ def test_an_error_body_under_200_gets_its_status_back(gateway, upstream, stream)
 def test_an_http_error_keeps_its_status_its_wording_and_its_advice(gateway, upstream, stream, status):
     advice = {"retry-after": "7", "x-should-retry": "false", "request-id": "req_7"}
     upstream.queue(Reply(status=status, body=TOO_LONG, headers=advice))
+    logged_before = gateway.log
     answer = gateway.ask(stream=stream)
     assert (answer.status, answer.body, answer.ending) == (status, TOO_LONG, ("failed", "http_error"))
     assert {name: answer.headers[name] for name in advice} == advice
     assert (answer.record["usage"], answer.record["estimated"]) == (NOTHING, False)
-    assert "prompt is too long" not in gateway.log or status >= 500
+    assert ("prompt is too long" in gateway.log.removeprefix(logged_before)) == (status >= 500)
 
 
 @pytest.mark.parametrize("reply", [{"body": b"<html>Service Unavailable</html>"}, {"body": TOO_LONG, "fault": "close"}])
@@ -152,7 +154,7 @@ def test_a_resend_without_streaming_is_a_record_of_its_own(gateway, upstream):
 
 
 def test_an_unreachable_upstream_is_a_502_and_one_line_in_the_log(tmp_path):
-    with refusing_port() as port, Gateway(tmp_path, f"http://127.0.0.1:{port}") as gateway:
+    with refusing_port() as port, Gateway(tmp_path, f"http://127.0.0.1:{port}", recovery="off") as gateway:
         before = gateway.key and gateway.log
         answer = gateway.ask()
         message = 'The upstream "anthropic" cannot be reached: connection refused.'
@@ -171,6 +173,25 @@ def test_an_unreachable_upstream_is_a_502_and_one_line_in_the_log(tmp_path):
     ],
 )
 def test_an_upstream_that_breaks_http_itself_is_a_502(tmp_path, reply, status):
-    with server_that_says(reply) as url, Gateway(tmp_path, url) as gateway:
+    with server_that_says(reply) as url, Gateway(tmp_path, url, recovery="off") as gateway:
         answer = gateway.ask()
     assert (answer.status, answer.record["outcome"]) == (status, "failed")
+
+
+def test_a_chunk_that_breaks_the_framing_is_a_cut_and_not_a_long_silence(tmp_path):
+    head = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(HELLO_CUT), HELLO_CUT)
+    go_on = threading.Event()
+    with (
+        server_that_says(head, go_on, b"zz\r\n") as url,
+        Gateway(tmp_path, url, recovery="off") as gateway,
+        gateway.open() as live,
+    ):
+        live.read_until(HELLO_CUT)
+        go_on.set()
+        assert live.finish().ending == ("failed", "cut")
+
+
+def test_an_http_error_whose_body_stalls_keeps_its_status_and_costs_nothing(gateway, upstream):
+    upstream.queue(Reply(status=429, fault="stall"))
+    answer = gateway.ask()
+    assert (answer.status, answer.record["usage"]) == (429, NOTHING)

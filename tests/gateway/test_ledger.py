@@ -15,6 +15,7 @@ from tailrace.simulator import Reply
 from tests.support.frames import HELLO, STOP, end, open_block, start, text
 from tests.support.gateway import Gateway
 from tests.support.programs import wait_until
+from tests.support.sockets import post_by_hand
 
 STALLING = Reply(body=start() + open_block() + text("x" * 400) + STOP, fault="stall@3")
 
@@ -45,6 +46,7 @@ def test_the_record_of_a_complete_request(gateway, upstream):
         "requested_model": "claude-sonnet-latest",
         "model": "claude-sonnet-5",
         "stream": True,
+        "recovery": "off",
         "outcome": "complete",
         "status": 200,
         "stop_reason": "end_turn",
@@ -60,6 +62,8 @@ def test_the_record_of_a_complete_request(gateway, upstream):
             {
                 "upstream": "anthropic",
                 "request_id": "req_1",
+                "method": "first",
+                "error": None,
                 "status": 200,
                 "ending": "complete",
                 "usage": usage,
@@ -126,9 +130,11 @@ def test_no_answer_is_given_while_the_ledger_cannot_be_written_and_no_row_is_los
         assert gateway.key
         with database_locked(gateway):
             answers = list(pool.map(lambda stream: gateway.ask(stream=stream), [True, False]))
+            called = len(upstream.received)
+            assert (gateway.ask().status, len(upstream.received)) == (503, called)
         assert [(answer.status, answer.record["status"]) for answer in answers] == [(503, 503)] * 2
         wait_until(lambda: stored_outcomes(gateway) == {answer.record["id"]: "interrupted" for answer in answers})
-        assert gateway.ask().status == 200
+        wait_until(lambda: gateway.ask().status == 200)
 
 
 def test_after_kill_9_a_running_request_is_interrupted_with_its_last_estimate(tmp_path, upstream):
@@ -180,3 +186,37 @@ def test_a_gateway_that_is_stopped_ends_its_streams_in_an_error_and_settles_them
             assert live.read_until(b"shutting down").count(b"event: error") == 1
         assert gateway.process.wait(20) == 0
         assert stored_outcomes(gateway) == {live.id: "interrupted"}
+
+
+def test_a_stop_after_the_stop_reason_still_gives_the_whole_message(tmp_path, upstream):
+    with Gateway(tmp_path, upstream.url) as gateway:
+        upstream.queue(Reply(body=HELLO, fault="stall@6"))
+        with gateway.open() as live:
+            live.read_until(b"end_turn")
+            gateway.process.terminate()
+            assert live.read_until(b"message_stop")
+        assert (gateway.process.wait(20), stored_outcomes(gateway)) == (0, {live.id: "complete"})
+
+
+def test_an_upload_that_a_stop_cuts_off_is_written_before_the_exit(tmp_path, upstream):
+    with Gateway(tmp_path, upstream.url) as gateway, post_by_hand(gateway.url, gateway.headers | {"content-length": 9}):
+        wait_until(lambda: stored_outcomes(gateway))
+        gateway.process.terminate()
+        assert (gateway.process.wait(20), list(stored_outcomes(gateway).values())) == (0, ["interrupted"])
+
+
+def test_records_that_cannot_be_written_by_the_exit_are_in_the_log(tmp_path, upstream):
+    with Gateway(tmp_path, upstream.url) as gateway:
+        assert gateway.key
+        with database_locked(gateway):
+            record = gateway.ask().record
+            gateway.process.terminate()
+            assert gateway.process.wait(30) == 1
+    assert json.loads(gateway.log.split("not in the ledger: ")[1].splitlines()[0]) == record
+
+
+def test_a_message_that_is_not_streamed_and_reports_no_usage_is_estimated_by_its_size(gateway, upstream):
+    document = json.dumps({"type": "message", "stop_reason": "end_turn", "content": [{"type": "text", "text": ""}]})
+    upstream.queue(Reply(body=document.ljust(4000).encode()))
+    record = gateway.ask(stream=False).record
+    assert (record["usage"]["output_tokens"], record["estimated"]) == (1000, True)

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import json
+from contextlib import ExitStack
 
 import aiohttp
 import psutil
@@ -11,7 +12,7 @@ import pytest
 from tailrace.simulator import Reply, Simulator
 from tests.support.frames import HELLO, STOP, close_block, end, open_block, start, text
 from tests.support.gateway import QUESTION, Gateway
-from tests.support.programs import wait_until
+from tests.support.programs import TAILRACE, wait_until
 from tests.support.sockets import post_by_hand
 
 STREAMED = json.dumps(QUESTION | {"stream": True}).encode()
@@ -33,7 +34,7 @@ def wait_until_held_back(received):
 
 def test_a_slow_reader_holds_back_its_upstream_and_neither_clock_runs_meanwhile(tmp_path, upstream):
     stream = long_stream(64)
-    with Gateway(tmp_path, upstream.url, idle_timeout=1, progress_timeout=1) as gateway:
+    with Gateway(tmp_path, upstream.url, idle_timeout=1, progress_timeout=1, recovery="off") as gateway:
         gateway.ask()
         process = psutil.Process(gateway.process.pid)
         memory = process.memory_info().rss
@@ -54,7 +55,7 @@ def test_a_reader_that_reads_nothing_is_dropped(impatient_gateway, upstream):
         record = newest_settled_record(impatient_gateway)
     assert (record["outcome"], record["error"]["message"]) == (
         "abandoned",
-        "The caller read nothing for 1 s (caller_timeout).",
+        "The caller's connection took no data for 1 s (caller_timeout).",
     )
 
 
@@ -120,3 +121,18 @@ def test_a_thousand_aborts_leave_nothing_behind(tmp_path):
         assert memory_at_rest_after(1000) - memory < 5 * MEGABYTE
         wait_until(lambda: upstream.stalled == 0)
         wait_until(lambda: [record["outcome"] for record in gateway.records()] == ["abandoned"] * 1200)
+
+
+def test_a_caller_that_leaves_during_its_upload_has_a_record_that_costs_nothing(gateway, upstream):
+    with post_by_hand(gateway.url, gateway.headers | {"content-length": 99}, b"{"):
+        wait_until(lambda: [record["outcome"] for record in gateway.records()[:1]] == ["running"])
+    record = newest_settled_record(gateway)
+    assert (record["outcome"], record["attempts"], record["usage"]["input_tokens"]) == ("abandoned", [], 0)
+
+
+def test_streams_are_not_held_to_a_low_soft_limit_on_open_files(tmp_path, upstream):
+    limited = ["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh", *TAILRACE]
+    with Gateway(tmp_path, upstream.url, command=limited) as gateway, ExitStack() as streams:
+        upstream.queue(*[Reply(body=HELLO, fault="stall@3")] * 50)
+        for _ in range(50):
+            assert streams.enter_context(gateway.open()).read_until(b"Hello, ")

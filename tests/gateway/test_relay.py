@@ -8,7 +8,7 @@ from tailrace.simulator import Reply
 from tests import fixtures
 from tests.support.corpus import recordings
 from tests.support.frames import HELLO, HELLO_FRAMES, PING, STOP, close_block, end, frame, open_block, start, text
-from tests.support.gateway import QUESTION, events_in
+from tests.support.gateway import MODES, QUESTION, events_in
 
 COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
@@ -20,9 +20,10 @@ def billed(usage):
 @pytest.mark.parametrize(
     "recording", recordings(lambda found: found.complete and "done_sentinel" not in found.features)
 )
-def test_a_well_formed_recording_crosses_byte_for_byte_and_is_billed_as_reported(gateway, upstream, recording):
+@pytest.mark.parametrize("mode", MODES)
+def test_a_well_formed_recording_crosses_byte_for_byte_and_is_billed_as_reported(gateway, upstream, recording, mode):
     upstream.queue(Reply(body=recording.stream))
-    answer = gateway.ask()
+    answer = gateway.ask(mode=mode)
     assert answer.body == recording.stream
     expected = recording.expected
     assert answer.record["usage"] == billed(expected["usage"])
@@ -68,9 +69,10 @@ WELL_FORMED = {
 
 @pytest.mark.parametrize("stream", WELL_FORMED.values(), ids=WELL_FORMED)
 @pytest.mark.parametrize("chunks", ["", "chunks=1"])
-def test_whatever_the_format_allows_crosses_unchanged(gateway, upstream, stream, chunks):
+@pytest.mark.parametrize("mode", MODES)
+def test_whatever_the_format_allows_crosses_unchanged(gateway, upstream, stream, chunks, mode):
     upstream.queue(Reply(body=stream, fault=chunks))
-    answer = gateway.ask()
+    answer = gateway.ask(mode=mode)
     assert (answer.body, answer.record["outcome"], answer.record["repairs"]) == (stream, "complete", [])
 
 

@@ -1,9 +1,12 @@
 """Pings, the deadline for the headers, and the two stall clocks."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import aiohttp
 import pytest
 
+from tailrace.gateway.upstream import UpstreamClient
 from tailrace.simulator import Reply
 from tests.support.frames import HELLO, HELLO_CUT, HELLO_FRAMES, error, frame
 from tests.support.gateway import OUR_PING, events_in
@@ -98,3 +101,11 @@ def test_a_call_that_is_not_streamed_has_only_the_longer_clock(impatient_gateway
     upstream.queue(Reply(fault="wait"))
     answer = impatient_gateway.ask(stream=False)
     assert (answer.status, "(progress_timeout)" in answer.error[1], answer.ending) == (504, True, ("failed", "stall"))
+
+
+def test_no_timeout_of_the_http_library_can_cut_a_long_answer():
+    async def timeout():
+        async with UpstreamClient([]) as client:
+            return client.session.timeout
+
+    assert asyncio.run(timeout()) == aiohttp.ClientTimeout(total=None, sock_read=None, connect=10)

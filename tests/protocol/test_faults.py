@@ -82,7 +82,7 @@ MALFORMED = {
     "other JSON": (b'{"ok": true}', "the body is JSON, not an event stream", None),
     "not streamed": (
         b'{"type": "message", "content": []}',
-        'the body is a JSON message, not an event stream: the request needs "stream": true',
+        'the body is a JSON message, not an event stream: "stream": true was missing or ignored',
         None,
     ),
 }

@@ -6,6 +6,7 @@ import pytest
 import tailrace
 from tests.support.gateway import Gateway
 from tests.support.programs import run_tailrace
+from tests.support.sockets import refusing_port
 
 
 def test_the_demo_prints_a_line_that_streams_an_answer_and_keeps_its_data_apart(tmp_path):
@@ -52,3 +53,18 @@ def test_an_upstream_comes_from_the_file_and_never_from_the_callers_variable(tmp
     with Gateway(tmp_path, variables=variables) as gateway:
         assert gateway.ask().record["attempts"][0]["upstream"] == "main"
     assert (upstream.received[0].path, upstream.received[0].headers["x-api-key"]) == ("/v1/messages", "team-key")
+
+
+def test_it_does_not_call_itself(tmp_path):
+    with refusing_port() as port:
+        url = f"http://127.0.0.1:{port}"
+        done = run_tailrace("serve", "--port", port, "--upstream", url, home=tmp_path, ANTHROPIC_API_KEY="dummy")
+    assert (done.returncode, done.stderr) == (2, f"tailrace: the upstream {url} is this gateway's own address\n")
+
+
+def test_the_demo_finishes_an_answer_that_is_cut(tmp_path):
+    with Gateway(tmp_path, arguments=["--demo"]) as demo:
+        texts = [tailrace.assemble([demo.paste_the_demos_line(prompt)]).text for prompt in ("Hi", "[cut]")]
+    record = json.loads(demo.run("requests", "--demo", "--json"))[0]
+    assert (texts[1], record["outcome"]) == (texts[0], "recovered")
+    assert [attempt["method"] for attempt in record["attempts"]] == ["first", "prefill"]

@@ -16,8 +16,8 @@ def test_the_migrations_make_the_tables_that_the_code_uses(tmp_path):
 
 
 def test_only_its_owner_can_enter_a_new_data_folder(tmp_path):
-    with Store(tmp_path / "data"):
-        assert (tmp_path / "data").stat().st_mode & 0o777 == 0o700
+    with Store(tmp_path / "data/demo"):
+        assert [(tmp_path / name).stat().st_mode & 0o777 for name in ("data", "data/demo")] == [0o700] * 2
 
 
 def test_a_database_from_a_newer_version_is_refused_and_left_alone(tmp_path):

@@ -14,6 +14,7 @@ from tests.support.programs import TAILRACE, require_program, run_tailrace, wait
 
 UPSTREAM_KEY = "sk-ant-dummy-operator-key"
 QUESTION = {"model": "claude-sonnet-5", "max_tokens": 4096, "messages": [{"role": "user", "content": "Hi"}]}
+MODES = ["off", "safe", "continue", "atomic"]
 VERSION = {"anthropic-version": "2023-06-01"}
 OUR_PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
@@ -120,9 +121,9 @@ class Gateway:
     def headers(self):
         return {"x-api-key": self.key, **VERSION}
 
-    def paste_the_demos_line(self):
+    def paste_the_demos_line(self, prompt="Hi"):
         require_program("curl")
-        line = wait_until(lambda: self.printed)
+        line = wait_until(lambda: self.printed).replace('"Hi"', json.dumps(prompt))
         assert line.startswith(f"curl -N {self.url}/v1/messages ")
         return subprocess.run(line, shell=True, env=environment(self.home), capture_output=True, check=True).stdout
 
@@ -141,9 +142,10 @@ class Gateway:
         return self.http.get(f"/tailrace/v1/requests/{request_id}", headers=self.headers).json()
 
     @contextmanager
-    def open(self, path="/v1/messages", *, method="POST", headers=None, content=None, **fields):
+    def open(self, path="/v1/messages", *, method="POST", headers=None, content=None, mode=None, **fields):
         """Headers are added to a working set, and None takes one out."""
-        sent = {name: value for name, value in (self.headers | (headers or {})).items() if value is not None}
+        headers = self.headers | {"tailrace-recovery": mode} | (headers or {})
+        sent = {name: value for name, value in headers.items() if value is not None}
         if content is None and method == "POST":
             content = json.dumps(QUESTION | {"stream": True} | fields)
         with self.http.stream(method, path, headers=sent, content=content) as response:

@@ -32,13 +32,15 @@ def post_by_hand(url, headers, body=b""):
 
 
 @contextmanager
-def server_that_says(reply):
-    """Answers one request with these bytes. Gives its URL."""
+def server_that_says(*steps):
+    """Answers one request with these bytes, waiting for any event among them. Gives its URL."""
 
     def answer():
         connection, _ = listener.accept()
         with connection:
-            connection.sendall(connection.recv(65536) and reply)
+            connection.recv(65536)
+            for step in steps:
+                connection.sendall(step) if isinstance(step, bytes) else step.wait(30)
             while connection.recv(65536):
                 pass
 

@@ -20,7 +20,10 @@ class Authenticator:
         """Raises a 401 that says what is wrong and never repeats a credential."""
         key = await asyncio.shield(self._look_up(digest_of(_the_key_among(presented))))
         if key is None:
-            raise _refusal("This gateway does not know that key. Check that it was copied whole.")
+            raise _refusal(
+                "This gateway does not know that key. Check that it was copied whole, and that it was made with "
+                "the same data_dir as the gateway has, or with --demo for a demo."
+            )
         if key.revoked_at:
             raise _refusal("That key has been revoked. Ask the gateway's operator for a new one.")
         return key

@@ -17,7 +17,7 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 app.command("tailrace.cli.serve:serve", help="Run the gateway.")
-app.command("tailrace.cli.keys:keys", help="Create, list, revoke and rotate keys.")
+app.command("tailrace.cli.keys:keys", help="Create, list, change, revoke and rotate keys.")
 app.command("tailrace.cli.seats:seats", help="List seats.")
 app.command("tailrace.cli.reports:usage", help="Show totals from the ledger.")
 app.command("tailrace.cli.reports:requests", help="Show records from the ledger, newest first.")
@@ -37,7 +37,10 @@ def main() -> None:
     except Problem as problem:
         print(f"tailrace: {one_line(str(problem))}", file=sys.stderr)
         sys.exit(problem.exit_code)
-    except BrokenPipeError:
-        # The reader, such as `head`, has what it wanted. Python would complain again when it flushes at exit.
+    except OSError as error:
+        # A reader such as `head` closes the pipe once it has what it wanted.
+        if not isinstance(error, BrokenPipeError):
+            print(f"tailrace: {one_line(str(error))}", file=sys.stderr)
+        # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

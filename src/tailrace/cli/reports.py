@@ -21,7 +21,19 @@ _ROWS_IN_A_TABLE = 50
 _COUNTS = [*Tokens.__struct_fields__, "estimated"]
 _TABLE_COLUMNS = ["created_at", "id", "seat", "model", "outcome", *_COUNTS, "error_type"]
 _CSV_COLUMNS = [
-    *("id", "created_at", "seat", "key_id", "session_id", "requested_model", "model", "stream", "outcome", "status"),
+    *(
+        "id",
+        "created_at",
+        "seat",
+        "key_id",
+        "session_id",
+        "requested_model",
+        "model",
+        "stream",
+        "recovery",
+        "outcome",
+        "status",
+    ),
     *("stop_reason", "error_type", "error_message", "repairs", "approximate", *_COUNTS, "cost_usd"),
     *("first_token_ms", "duration_ms"),
 ]
@@ -33,6 +45,7 @@ def usage(
     since: str | None = None,
     seat: str | None = None,
     format: Format = "table",
+    json: bool = False,
     data: DataOptions = DataOptions(),
 ) -> None:
     """Show totals from the ledger.
@@ -47,7 +60,10 @@ def usage(
         Only this seat.
     format
         How to print them.
+    json
+        The same as --format json.
     """
+    format = "json" if json else format
     with _ledger(data, seat, since) as (connection, selection):
         count = print_rows(usage_totals(connection, selection, by), usage_columns(by), format)
     if not count:
@@ -60,6 +76,7 @@ def requests(
     seat: str | None = None,
     limit: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10**12))] | None = None,
     format: Format = "table",
+    json: bool = False,
     data: DataOptions = DataOptions(),
 ) -> None:
     """Show records from the ledger, newest first.
@@ -74,7 +91,10 @@ def requests(
         At most this many. A table shows 50 by default, and JSON and CSV show all.
     format
         How to print them.
+    json
+        The same as --format json.
     """
+    format = "json" if json else format
     shown = limit or (_ROWS_IN_A_TABLE if format == "table" else None)
     with _ledger(data, seat, since) as (connection, selection):
         rows = map(Record.to_dict if format == "json" else _flat, list_records(connection, selection, shown))
@@ -101,7 +121,6 @@ def _flat(record: Record) -> Row:
         **asdict(record.usage),
         "error_type": error and error.type,
         "error_message": error and error.message,
-        "repairs": " ".join(record.repairs),
     }
 
 

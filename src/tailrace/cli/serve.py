@@ -11,7 +11,7 @@ from tailrace.hosting import run_until_stopped
 from tailrace.problems import BadInput
 from tailrace.server.app import serving
 from tailrace.server.demo import serving_demo
-from tailrace.server.upstreams import upstream_from
+from tailrace.server.upstreams import upstreams_from
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
 from tailrace.text import printable
@@ -50,17 +50,18 @@ def serve(
 
 
 def _serve(settings: Settings) -> None:
-    upstream = upstream_from(settings.upstreams_in_order[0])
+    upstreams = upstreams_from(settings)
+    addresses = ", then ".join(upstream.base_url for upstream in upstreams)
 
     def announce(url: str) -> None:
         with store.reading() as connection:
             has_keys = any(not key.revoked_at for key in list_keys(connection))
-        _say(f"Tailrace is listening on {url} and calls {upstream.base_url}. Its data is in {store.data_dir}")
+        _say(f"Tailrace is listening on {url} and calls {addresses}. Its data is in {store.data_dir}")
         if not has_keys:
             _say("It has no keys yet. `tailrace keys create --seat NAME` makes one, which works at once.")
 
     with Store(settings.data_dir) as store:
-        run_until_stopped(serving(settings, store, upstream), announce)
+        run_until_stopped(serving(settings, store, upstreams), announce)
 
 
 def _serve_demo(settings: Settings) -> None:
@@ -72,7 +73,7 @@ def _serve_demo(settings: Settings) -> None:
         headers = (f"x-api-key: {key}", "anthropic-version: 2023-06-01", "content-type: application/json")
         options = [word for header in headers for word in ("-H", header)]
         print(shlex.join(["curl", "-N", f"{url}/v1/messages", *options, "-d", _DEMO_BODY]), flush=True)
-        _say('\nChange "Hi" to "[fault:reset@9]" to see a stream break. `tailrace requests --demo` shows the records.')
+        _say('\nChange "Hi" to "[cut]" to see a broken answer finished. `tailrace requests --demo` shows the records.')
         _say("Ctrl-C stops the demo.")
 
     with Store(settings.data_dir) as store:

@@ -44,7 +44,7 @@ def _print_csv(rows: Iterable[Row], columns: Sequence[str]) -> int:
 
 
 def _csv_cell(value: Any) -> Any:
-    value = msgspec.to_builtins(value)
+    value = " ".join(value) if isinstance(value, list | tuple) else msgspec.to_builtins(value)
     if isinstance(value, bool):
         return str(value).lower()
     return spreadsheet_cell(value) if isinstance(value, str) else value
@@ -70,6 +70,8 @@ def _table_cell(value: Any) -> str:
     match value:
         case None:
             return "-"
+        case list() | tuple():
+            return one_line(",".join(value)) or "-"
         case bool():
             return "yes" if value else "no"
         case int():

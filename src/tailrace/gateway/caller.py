@@ -1,37 +1,38 @@
 """The response to one request: when its headers go out, and what keeps it alive."""
 
 import asyncio
-import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 from aiohttp import web
 
-from tailrace.gateway.faults import Fault, caller_left, database_is_down
-from tailrace.gateway.responses import JSON_HEADERS, STREAM_HEADERS, error_headers
-from tailrace.protocol.events import Ping, encode_event
+from tailrace.gateway.faults import caller_left, database_is_down
+from tailrace.gateway.responses import JSON_HEADERS, REQUEST_ID, STREAM_HEADERS
+from tailrace.ledger.entry import Entry
+from tailrace.platforms.anthropic import headers_for_caller
+from tailrace.protocol.events import ContentBlockDelta, Ping, encode_event
+from tailrace.recovery.fault import Fault
+from tailrace.recovery.machine import Recovery
 
 _PING = encode_event(Ping())
-_MAX_HELD = 64 * 1024
 
 
 class Caller:
     """Every write is made of whole events, so a ping can never land inside one."""
 
     def __init__(
-        self, request: web.Request, headers: dict[str, str], may_answer: Callable[[], Awaitable[bool]]
+        self, request: web.Request, entry: Entry, recovery: Recovery, may_answer: Callable[[], Awaitable[bool]]
     ) -> None:
-        self.response = web.StreamResponse()
-        self.headers = headers
-        """Sent with whichever response it turns out to be."""
+        self.response = web.StreamResponse(headers={REQUEST_ID: entry.id})
+        self.upstream_headers: Mapping[str, str] = {}
+        """Those of the attempt that is under way."""
         self.streaming = False
         """Whether a stream's headers are out, and with them status 200."""
-        self._request = request
-        self._may_answer = may_answer
+        self._request, self._entry, self._recovery, self._may_answer = request, entry, recovery, may_answer
         self._loop = asyncio.get_running_loop()
-        self._held = bytearray()
         self._starting = asyncio.Lock()
-        self._quiet_since = self._loop.time()
+        self._quiet_since = self._loop.time() - entry.age
+        self._awaiting_first_token = True
         self._ending = False
         self._ended = asyncio.Event()
 
@@ -40,64 +41,70 @@ class Caller:
         transport = self._request.transport
         return transport is None or transport.is_closing()
 
-    async def hold(self, events: bytes) -> None:
-        """Send events that are not worth giving up the HTTP status for."""
-        if self.streaming or len(self._held) + len(events) > _MAX_HELD:
-            await self.send(events)
-        else:
-            self._held += events
+    @property
+    def unsent(self) -> int:
+        """The bytes that wait for the caller to read on."""
+        return self._request.transport.get_write_buffer_size() if self._request.transport else 0
 
-    async def send(self, events: bytes) -> None:
-        """Waits while the caller is behind."""
+    @property
+    def sent(self) -> int:
+        return self._request.writer.output_size - self.unsent
+
+    async def flush(self, ping: bytes = b"") -> None:
+        """Send what the recovery has released. Waits while the caller is behind."""
         try:
             if not self.streaming:
                 await self._start()
             if not self._ending:
                 self._quiet_since = self._loop.time()
-                await self.response.write(events)
+                await self.response.write(self._take() + ping)
         except ConnectionError as error:
             raise caller_left() from error
 
-    async def stop_pings(self) -> None:
-        """After this, `streaming` no longer changes."""
+    async def stop_writing(self) -> bytes:
+        """Returns the events still to be sent. After this, `streaming` no longer changes."""
+        self._ending = True
         async with self._starting:
-            self._ending = True
+            return self._take()
 
-    async def end(self, last: bytes) -> None:
-        """Send a stream's last event, or else a whole JSON body."""
-        await self._end(200, JSON_HEADERS, last)
+    async def end_stream(self, events: bytes) -> None:
+        await self._end(200, STREAM_HEADERS, events)
 
-    async def fail(self, fault: Fault) -> None:
-        await self._end(
-            fault.error.status, error_headers(fault.error), fault.event if self.streaming else fault.error.body
-        )
+    async def end_document(self, document: bytes, status: int = 200) -> None:
+        self.response.content_length = len(document)
+        await self._end(status, JSON_HEADERS, document)
 
-    async def attend(self, reading_timeout: float, ping_interval: float = math.inf) -> None:
-        """Until the response has ended: ping when it is quiet, and raise a Fault if the caller stops reading."""
-        backlog, stuck_since = (0, 0.0), self._loop.time()
-        while True:
+    async def wait_for_end(self) -> None:
+        await self._ended.wait()
+
+    async def keep_alive(self, ping_interval: float) -> None:
+        """Until the response has ended: ping when it is quiet, and send what a hold gives up for lack of time."""
+        while not self._ending:
             now = self._loop.time()
-            unsent = self._request.transport.get_write_buffer_size() if self._request.transport else 0
-            if not unsent or backlog != (unsent, self._quiet_since):
-                backlog, stuck_since = (unsent, self._quiet_since), now
-            elif now - stuck_since >= reading_timeout:
-                raise caller_left(f"The caller read nothing for {reading_timeout:g} s (caller_timeout).")
-            until_ping = self._quiet_since + ping_interval - now
-            if until_ping <= 0:
-                until_ping = ping_interval
-                if not unsent:
-                    # The pump meets the same fault at its next write.
-                    with suppress(Fault):
-                        await self.send(_PING)
+            wake_at = self._recovery.tick(now)
+            ping_is_due = now >= self._quiet_since + ping_interval
+            if self._recovery.has_output or (ping_is_due and not self.unsent):
+                # The pump meets the same fault at its next write.
+                with suppress(Fault):
+                    await self.flush(_PING if ping_is_due else b"")
+            if ping_is_due:
+                self._quiet_since = max(self._quiet_since, now)
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(until_ping, reading_timeout / 4)):
+                async with asyncio.timeout_at(min(wake_at, self._quiet_since + ping_interval)):
                     await self._ended.wait()
-                    return
+        await self._ended.wait()
 
     def hang_up(self) -> None:
         """Drop the connection, unless the response has ended."""
         if not self._ended.is_set() and self._request.transport:
             self._request.transport.abort()
+
+    def _take(self) -> bytes:
+        pieces = self._recovery.take()
+        if self._awaiting_first_token and any(type(event) is ContentBlockDelta for event, _ in pieces):
+            self._awaiting_first_token = False
+            self._entry.note_first_token()
+        return pieces[0][1] if len(pieces) == 1 else b"".join([raw for _, raw in pieces])
 
     async def _start(self) -> None:
         async with self._starting:
@@ -105,20 +112,20 @@ class Caller:
                 return
             if not await self._may_answer():
                 raise database_is_down()
-            self.response.headers.update(self.headers | STREAM_HEADERS)
-            await self.response.prepare(self._request)
+            await self._send_headers(200, STREAM_HEADERS)
             self.streaming = True
-            await self.response.write(bytes(self._held))
-            self._held.clear()
+            self._recovery.headers_go_out()
+
+    async def _send_headers(self, status: int, headers: dict[str, str]) -> None:
+        self.response.set_status(status)
+        self.response.headers.update(headers_for_caller(self.upstream_headers) | headers)
+        await self.response.prepare(self._request)
 
     async def _end(self, status: int, headers: dict[str, str], last: bytes) -> None:
         try:
             with suppress(ConnectionError):
                 if not self.streaming:
-                    self.response.set_status(status)
-                    self.response.headers.update(self.headers | headers)
-                    self.response.content_length = len(last)
-                    await self.response.prepare(self._request)
+                    await self._send_headers(status, headers)
                 await self.response.write_eof(last)
         finally:
             self._ended.set()

@@ -1,42 +1,16 @@
-"""The ways in which a call ends without an answer."""
+"""The faults that come from our own side, and what becomes of any fault in the record and the log."""
 
 import logging
 
-from tailrace.ledger.record import Ending, Outcome
+from tailrace.ledger.record import Outcome
 from tailrace.protocol.api_error import APIError
+from tailrace.recovery.fault import Ending, Fault
 from tailrace.text import one_line
 
 _OUTCOMES = {Ending.ABANDONED: Outcome.ABANDONED, Ending.INTERRUPTED: Outcome.INTERRUPTED}
 _MAX_LOGGED = 400
 
 _log = logging.getLogger("tailrace.gateway")
-
-
-class Fault(Exception):
-    """Holds the ending for the record and the error for the caller."""
-
-    def __init__(self, ending: Ending, error: APIError, event: bytes | None = None) -> None:
-        super().__init__(error)
-        self.ending = ending
-        self.error = error
-        self.event = event or error.as_event()
-        """What ends a stream whose headers are out."""
-
-    @property
-    def outcome(self) -> Outcome:
-        return _OUTCOMES.get(self.ending, Outcome.FAILED)
-
-    def log(self, subject: str) -> None:
-        if self.ending is not Ending.ABANDONED:
-            # An upstream's complaint about a request may quote the prompt.
-            what = str(self.error) if self.error.status >= 500 else f"the upstream refused it ({self.error.type})"
-            _log.warning("%s", one_line(f"{subject}: {what}", _MAX_LOGGED))
-
-
-def forget_frames(error: BaseException | None) -> None:
-    """A kept error and its frames hold each other, and the request's body with them, until a full collection."""
-    while error:
-        error.__traceback__, error = None, error.__cause__ or error.__context__
 
 
 def caller_left(how: str = "The caller closed the connection.") -> Fault:
@@ -54,3 +28,22 @@ def database_is_down() -> Fault:
 
 def our_own_mistake() -> Fault:
     return Fault(Ending.INTERRUPTED, APIError.new(500, "The gateway failed unexpectedly. Its log has the details."))
+
+
+def outcome_of(fault: Fault) -> Outcome:
+    return _OUTCOMES.get(fault.ending, Outcome.FAILED)
+
+
+def log_fault(subject: str, fault: Fault) -> None:
+    if fault.ending is not Ending.ABANDONED:
+        # An upstream's complaint about a request may quote the prompt.
+        what = str(fault.error) if fault.error.status >= 500 else f"the upstream refused it ({fault.error.type})"
+        _log.warning("%s", one_line(f"{subject}: {what}", _MAX_LOGGED))
+
+
+def forget_frames(error: BaseException | None) -> None:
+    """A kept error and its frames hold each other, and the request's body with them, until a full collection."""
+    while error:
+        earlier = error.__cause__ or error.__context__
+        error.__traceback__ = error.__cause__ = error.__context__ = None
+        error = earlier

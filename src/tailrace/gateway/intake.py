@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from tailrace.accounts.keys import Key
 from tailrace.gateway.upstream import Call
 from tailrace.platforms.anthropic import forwarded_headers
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
+from tailrace.recovery.policy import Mode, Policy
 from tailrace.settings.schema import Settings
 
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
@@ -24,13 +26,22 @@ def credentials_in(request: web.Request) -> Iterator[str]:
         yield credential if scheme.lower() == "bearer" else value
 
 
-def call_for(request: web.Request, body: RequestBody | None) -> Call:
+def policy_for(request: web.Request, key: Key, settings: Settings) -> Policy:
+    named = request.headers.get("tailrace-recovery")
+    try:
+        asked_for = Mode.read(named) if named else None
+    except ValueError as error:
+        raise APIError.new(400, f"tailrace-recovery: {error}") from None
+    return settings.policy(key.rules.mode(asked_for, settings.recovery))
+
+
+def call_for(request: web.Request) -> Call:
     query = request.rel_url.raw_query_string
     if not (query.isascii() and query.isprintable()):
         raise APIError.new(400, "The query holds a character that is not percent-encoded.")
     # The decoded path is the one that matched a route, and no route has a character that needs encoding.
     target = f"{request.path}?{query}" if query else request.path
-    return Call(request.method, target, forwarded_headers(request.headers.items()), body.data if body else None)
+    return Call(request.method, target, forwarded_headers(request.headers.items()))
 
 
 async def read_body(request: web.Request, settings: Settings) -> RequestBody:

@@ -1,21 +1,25 @@
-"""One request from its ledger row to its last byte. The pump owns the upstream call and the settling."""
+"""One request from its first attempt to its last byte. The pump drives the recovery, and settles the record."""
 
+import asyncio
 import logging
 import math
+from contextlib import suppress
 
 from tailrace.gateway.caller import Caller
-from tailrace.gateway.faults import Fault, database_is_down, forget_frames, our_own_mistake
+from tailrace.gateway.faults import database_is_down, forget_frames, log_fault, our_own_mistake, outcome_of
 from tailrace.gateway.services import Services
-from tailrace.gateway.stream_relay import StreamRelay
-from tailrace.gateway.upstream import Call, UpstreamResponse
+from tailrace.gateway.upstream import Call
+from tailrace.gateway.upstream_response import UpstreamResponse
 from tailrace.gateway.watchdog import Watchdog
 from tailrace.ledger.entry import Entry
-from tailrace.ledger.record import Ending, Outcome
-from tailrace.platforms.anthropic import headers_for_caller
-from tailrace.protocol.events import MessageStart
+from tailrace.ledger.meter import Meter
+from tailrace.protocol.errors import StreamError
 from tailrace.protocol.message import Message
-from tailrace.protocol.reader import EventReader
-from tailrace.protocol.request import RequestBody
+from tailrace.recovery.fault import Ending, Fault
+from tailrace.recovery.machine import Recovery, Send
+
+# Seeing the body's end lets the connection be used again, and shows what trails the message.
+_SECONDS_TO_LINGER = 0.25
 
 _log = logging.getLogger("tailrace.gateway")
 
@@ -23,20 +27,23 @@ _log = logging.getLogger("tailrace.gateway")
 class Pump:
     """It is interrupted, never cancelled, so that every way out passes through the settling."""
 
-    def __init__(self, services: Services, entry: Entry, call: Call, body: RequestBody, caller: Caller) -> None:
+    def __init__(self, services: Services, entry: Entry, call: Call, recovery: Recovery, caller: Caller) -> None:
         self.entry, self.caller = entry, caller
-        self._services, self._call, self._stream = services, call, body.stream
+        self._services, self._call, self._recovery = services, call, recovery
+        self.stream = recovery.attempt.body.stream
         settings = services.settings
-        self._watchdog = Watchdog(settings.progress_timeout, settings.idle_timeout if body.stream else math.inf)
-        self._meter = entry.start_attempt(services.upstream.name, body)
+        self._watchdog = Watchdog(settings.progress_timeout, settings.idle_timeout if self.stream else math.inf)
+        self._now = asyncio.get_running_loop().time
+        self._document = b""
 
     def interrupt(self, fault: Fault) -> None:
         self._watchdog.interrupt(fault)
 
     async def run(self) -> None:
-        self._services.ledger.note(self.entry)
         try:
-            last = await (self._relay_stream() if self._stream else self._fetch_message())
+            attempt: Send | None = self._recovery.attempt
+            while attempt:
+                attempt = await self._try(attempt)
         except Fault as fault:
             forget_frames(fault)
             await self._fail(fault)
@@ -44,59 +51,93 @@ class Pump:
             _log.exception("%s failed unexpectedly", self.entry.id)
             await self._fail(our_own_mistake())
         else:
-            await self._complete(last)
+            await self._complete()
 
-    async def _relay_stream(self) -> bytes:
-        reader, relay = EventReader(self._services.settings.max_event_size), None
-        self.entry.note_repairs(reader.repairs)
+    async def _try(self, attempt: Send) -> Send | None:
+        """Returns the next attempt, or None once the answer is whole."""
+        if attempt.delay:
+            await self._watchdog.sleep(attempt.delay)
+        meter = self.entry.start_attempt(attempt)
+        self._services.ledger.note(self.entry)
         try:
-            async with self._watchdog.watching(), self._services.upstream.open(self._call) as response:
-                await self._accept(response)
-                relay = StreamRelay(response, reader, self.caller, self.entry, self._meter)
-                await relay.run(self._watchdog)
+            await self._call_upstream(attempt, meter)
         except Fault as fault:
-            # Losing the connection after the stop reason loses nothing of the answer.
-            lost_only_the_line = fault.ending in (Ending.CUT, Ending.STALL, Ending.INTERRUPTED)
-            if not (relay and relay.has_whole_message and lost_only_the_line and self.caller.streaming):
-                raise
-        assert relay is not None
-        return relay.last_bytes()
+            forget_frames(fault)
+            meter.stop(fault.ending, fault.error)
+            log_fault(self.entry.id, fault)
+            if next_attempt := self._recovery.fail(fault, self._now()):
+                self.caller.upstream_headers = {}
+                return next_attempt
+        meter.stop(Ending.COMPLETE)
+        return None
 
-    async def _fetch_message(self) -> bytes:
-        async with self._watchdog.watching(), self._services.upstream.open(self._call) as response:
-            await self._accept(response)
-            body, fields = await response.read_document(self._services.settings.max_body_size)
+    async def _call_upstream(self, attempt: Send, meter: Meter) -> None:
+        upstreams = self._services.upstreams
+        self.entry.note_repairs(self._recovery.repairs)
+        async with self._watchdog.watching(), upstreams.open(attempt.upstream, self._call, attempt.body) as response:
+            self._watchdog.heard(self._now(), progressed=False)
+            meter.status, meter.request_id = response.status, response.headers.get("request-id")
+            self.entry.note_repairs(response.repairs)
+            await response.raise_for_status()
+            self.caller.upstream_headers = response.headers
+            try:
+                await (self._relay_stream if self.stream else self._fetch_message)(response, meter)
+            except StreamError as error:
+                # What came whole before the fault is delivered, however the bytes happened to be split.
+                if self._recovery.has_output:
+                    await self._flush()
+                raise response.explain(error) from error
+        try:
+            self._recovery.finish()
+        except StreamError as error:
+            raise response.explain(error) from error
+
+    async def _relay_stream(self, response: UpstreamResponse, meter: Meter) -> None:
+        recovery, observe = self._recovery, meter.add
+        while not recovery.stopped and (chunk := await response.read_some()):
+            now = self._now()
+            self._watchdog.heard(now, recovery.feed(chunk, now, observe))
+            if recovery.has_output:
+                await self._flush()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SECONDS_TO_LINGER):
+                while recovery.stopped and (chunk := await response.read_some()):
+                    recovery.feed(chunk, self._now(), observe)
+
+    async def _flush(self) -> None:
+        self._watchdog.pause()
+        await self.caller.flush()
+        self._watchdog.resume()
+
+    async def _fetch_message(self, response: UpstreamResponse, meter: Meter) -> None:
+        document, fields = await response.read_document(self._services.settings.max_body_size)
         try:
             message = Message.from_dict(fields | {"content": []})
         except ValueError as error:
             raise response.broke(Ending.MALFORMED, f"sent a malformed message: {error}") from error
-        self._meter.add(MessageStart(message))
+        meter.add_document(message, len(document))
         if not message.stop_reason or not isinstance(fields.get("content"), list):
             raise response.broke(Ending.MALFORMED, "answered with JSON that is not a finished message")
-        return body
+        self._document = document
 
-    async def _accept(self, response: UpstreamResponse) -> None:
-        self._watchdog.pause(progressed=False)
-        self._watchdog.resume()
-        self._meter.status, self._meter.request_id = response.status, response.headers.get("request-id")
-        self.entry.note_repairs(response.repairs)
-        self.caller.headers |= headers_for_caller(response.headers)
-        await response.raise_for_status()
-
-    async def _complete(self, last: bytes) -> None:
-        self._meter.stop(Ending.COMPLETE)
-        await self.caller.stop_pings()
-        self.entry.settle(Outcome.COMPLETE, 200)
+    async def _complete(self) -> None:
+        events = await self.caller.stop_writing()
+        self.entry.complete()
         await self._services.ledger.commit(self.entry)
-        if self.entry.stored:
-            await self.caller.end(last)
-        else:
+        if not self.entry.stored:
             await self._fail(database_is_down())
+        elif self.stream:
+            await self.caller.end_stream(events)
+        else:
+            await self.caller.end_document(self._document)
 
     async def _fail(self, fault: Fault) -> None:
-        self._meter.stop(fault.ending)
-        await self.caller.stop_pings()
-        self.entry.settle(fault.outcome, 200 if self.caller.streaming else fault.error.status, fault.error)
-        fault.log(self.entry.id)
+        caller, error = self.caller, fault.error
+        events = await caller.stop_writing()
+        self.entry.settle(outcome_of(fault), 200 if caller.streaming else error.status, error)
         await self._services.ledger.commit(self.entry)
-        await self.caller.fail(fault)
+        if caller.streaming:
+            await caller.end_stream(events + error.as_event())
+        else:
+            caller.upstream_headers = fault.headers
+            await caller.end_document(error.body, error.status)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from aiohttp import web
 
-from tailrace.platforms.anthropic import OperatorFault
 from tailrace.protocol.api_error import APIError
 
 REQUEST_ID = "tailrace-request-id"
@@ -17,13 +16,9 @@ STREAM_HEADERS = {
 JSON_HEADERS = {"Content-Type": "application/json", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-def error_headers(error: APIError) -> dict[str, str]:
-    return JSON_HEADERS | ({"x-should-retry": "false"} if isinstance(error, OperatorFault) else {})
-
-
-def json_response(body: bytes, headers: Mapping[str, str] = {}) -> web.Response:
-    return web.Response(body=body, headers={**headers, **JSON_HEADERS})
+def json_response(body: bytes, headers: Mapping[str, str] = {}, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=body, headers={**headers, **JSON_HEADERS})
 
 
 def error_response(error: APIError, headers: Mapping[str, str] = {}) -> web.Response:
-    return web.Response(status=error.status, body=error.body, headers={**headers, **error_headers(error)})
+    return json_response(error.body, headers, error.status)

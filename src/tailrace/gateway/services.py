@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tailrace.accounts.authenticator import Authenticator
 from tailrace.gateway.upstream import UpstreamClient
 from tailrace.ledger.writer import LedgerWriter
+from tailrace.recovery.fleet import Fleet
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
 
@@ -15,4 +16,5 @@ class Services:
     store: Store
     authenticator: Authenticator
     ledger: LedgerWriter
-    upstream: UpstreamClient
+    upstreams: UpstreamClient
+    fleet: Fleet

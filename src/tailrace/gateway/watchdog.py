@@ -5,9 +5,8 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from tailrace.gateway.faults import Fault
-from tailrace.ledger.record import Ending
 from tailrace.protocol.api_error import APIError
+from tailrace.recovery.fault import Ending, Fault
 
 _SHORTEST_NAP = 0.01
 
@@ -18,55 +17,75 @@ class Watchdog:
     def __init__(self, progress_timeout: float, idle_timeout: float = math.inf) -> None:
         self._idle_timeout, self._progress_timeout = idle_timeout, progress_timeout
         self._loop = asyncio.get_running_loop()
-        self._heard_at = self._progress_at = self._loop.time()
-        self._paused_at: float | None = None
+        self._heard_at = self._progress_at = 0.0
+        self._paused = False
         self._scope: asyncio.Timeout | None = None
-        self._fault: Fault | None = None
+        self._stall: Fault | None = None
+        self._interruption: Fault | None = None
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
-        """Raises the Fault that interrupted the block."""
-        if self._fault:
-            raise self._fault
-        self._timer = self._loop.call_later(min(self._idle_timeout, self._progress_timeout), self._check)
+        """Times one attempt. Raises the Fault that ended the block."""
+        self._stall, self._paused = None, False
+        self.heard(self._loop.time(), progressed=True)
+        self._check()
         try:
-            async with asyncio.timeout(None) as self._scope:
+            async with self._interruptible():
                 yield
-        except TimeoutError:
-            if self._fault:
-                raise self._fault from None
-            raise
         finally:
             self._timer.cancel()
-            self._scope = None
+
+    async def sleep(self, seconds: float) -> None:
+        async with self._interruptible():
+            await asyncio.sleep(seconds)
 
     def interrupt(self, fault: Fault) -> None:
-        if self._fault is None:
-            self._fault = fault
-            if self._scope:
-                self._scope.reschedule(0)
+        """End the present wait, and any later one."""
+        self._interruption = self._interruption or fault
+        self._end_wait()
 
-    def pause(self, progressed: bool) -> None:
-        """Bytes came. Both clocks stand still until we read again."""
-        self._paused_at = self._heard_at = self._loop.time()
+    def heard(self, now: float, progressed: bool) -> None:
+        self._heard_at = now
         if progressed:
-            self._progress_at = self._heard_at
+            self._progress_at = now
+
+    def pause(self) -> None:
+        """Both clocks stand still, from the last bytes until we read again."""
+        self._paused = True
 
     def resume(self) -> None:
         now = self._loop.time()
         self._progress_at += now - self._heard_at
-        self._heard_at, self._paused_at = now, None
+        self._heard_at, self._paused = now, False
+
+    @asynccontextmanager
+    async def _interruptible(self) -> AsyncIterator[None]:
+        if self._interruption:
+            raise self._interruption
+        try:
+            async with asyncio.timeout(None) as self._scope:
+                yield
+        except TimeoutError:
+            if fault := self._interruption or self._stall:
+                raise fault from None
+            raise
+        finally:
+            self._scope = self._stall = None
+
+    def _end_wait(self) -> None:
+        if self._scope and self._scope.when() is None:
+            self._scope.reschedule(0)
 
     def _check(self) -> None:
-        now = self._paused_at or self._loop.time()
+        now = self._heard_at if self._paused else self._loop.time()
         idle_left = self._heard_at + self._idle_timeout - now
         progress_left = self._progress_at + self._progress_timeout - now
-        if idle_left <= 0:
-            self._stall(f"sent nothing for {self._idle_timeout:g} s (idle_timeout)")
-        elif progress_left <= 0:
-            self._stall(f"made no progress for {self._progress_timeout:g} s (progress_timeout)")
-        else:
+        if min(idle_left, progress_left) > 0 or self._scope is None:
             self._timer = self._loop.call_later(max(min(idle_left, progress_left), _SHORTEST_NAP), self._check)
-
-    def _stall(self, how: str) -> None:
-        self.interrupt(Fault(Ending.STALL, APIError.new(504, f"The upstream stalled: it {how}.")))
+            return
+        if idle_left <= 0:
+            how = f"sent nothing for {self._idle_timeout:g} s (idle_timeout)"
+        else:
+            how = f"made no progress for {self._progress_timeout:g} s (progress_timeout)"
+        self._stall = Fault(Ending.STALL, APIError.new(504, f"The upstream stalled: it {how}."))
+        self._end_wait()

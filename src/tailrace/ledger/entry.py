@@ -7,16 +7,14 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from tailrace.ledger.meter import Meter
-from tailrace.ledger.record import Outcome, Record, RecordedError
+from tailrace.ledger.record import Outcome, Record, RecordedError, as_name
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.request import RequestBody
 from tailrace.protocol.usage import Tokens
-from tailrace.text import one_line
-
-# Names and messages are other people's, and may be of any length.
-_MAX_NAME = 200
-_MAX_MESSAGE = 1000
+from tailrace.recovery.machine import Send
+from tailrace.recovery.policy import Mode
+from tailrace.recovery.table import Method
 
 
 class Entry:
@@ -25,9 +23,9 @@ class Entry:
         self.id = f"trq_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
         self.seat_id = seat_id
         self.stored = False
-        """Whether any state of this record has been committed."""
+        """Whether the record has been committed with an attempt in it."""
         self._record = Record(
-            id=self.id, created_at=datetime.now(UTC), seat=seat, key_id=key_id, session_id=_name(session_id)
+            id=self.id, created_at=datetime.now(UTC), seat=seat, key_id=key_id, session_id=as_name(session_id)
         )
         self._started = time.monotonic()
         self._meters: list[Meter] = []
@@ -37,8 +35,13 @@ class Entry:
     def running(self) -> bool:
         return self._record.outcome is Outcome.RUNNING
 
-    def note_request(self, body: RequestBody) -> None:
-        self._record.requested_model, self._record.stream = _name(body.model), body.stream
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._started
+
+    def note_request(self, body: RequestBody, mode: Mode) -> None:
+        self._record.recovery = mode
+        self._record.requested_model, self._record.stream = as_name(body.model), body.stream
 
     def note_repairs(self, repairs: set[Repair]) -> None:
         """The set may still grow."""
@@ -47,14 +50,16 @@ class Entry:
     def note_first_token(self) -> None:
         self._record.first_token_ms = self._elapsed_ms()
 
-    def start_attempt(self, upstream: str, body: RequestBody) -> Meter:
-        self._meters.append(meter := Meter(upstream, body))
+    def start_attempt(self, attempt: Send) -> Meter:
+        self._meters.append(meter := Meter(attempt))
         return meter
+
+    def complete(self) -> None:
+        self.settle(Outcome.COMPLETE if len(self._meters) == 1 else Outcome.RECOVERED, 200)
 
     def settle(self, outcome: Outcome, status: int, error: APIError | None = None) -> None:
         self._record.outcome, self._record.status, self._record.duration_ms = outcome, status, self._elapsed_ms()
-        if error:
-            self._record.error = RecordedError(one_line(error.type, _MAX_NAME), one_line(error.message, _MAX_MESSAGE))
+        self._record.error = RecordedError.of(error)
         # The meters hold the request's body, which must not stay in memory while a row waits for the database.
         self._record, self._meters = self.snapshot(), []
 
@@ -65,17 +70,14 @@ class Entry:
         message = next((meter.message for meter in reversed(self._meters) if meter.message), None)
         return replace(
             self._record,
-            model=_name(message and message.model),
-            stop_reason=_name(message and message.stop_reason),
+            model=as_name(message and message.model),
+            stop_reason=as_name(message and message.stop_reason),
             repairs=sorted({repair for repairs in self._repairs for repair in repairs}),
+            approximate=any(attempt.method is Method.USER_TURN and attempt.status == 200 for attempt in attempts),
             usage=Tokens.total(attempt.usage for attempt in attempts),
             estimated=any(attempt.estimated for attempt in attempts),
             attempts=attempts,
         )
 
     def _elapsed_ms(self) -> int:
-        return round((time.monotonic() - self._started) * 1000)
-
-
-def _name(text: object) -> str | None:
-    return one_line(text, _MAX_NAME) if isinstance(text, str) and text else None
+        return round(self.age * 1000)

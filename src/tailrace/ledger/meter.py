@@ -5,7 +5,8 @@ import time
 
 from msgspec.structs import replace
 
-from tailrace.ledger.record import Attempt, Ending
+from tailrace.ledger.record import Attempt, RecordedError, as_name
+from tailrace.protocol.api_error import APIError
 from tailrace.protocol.blocks import RedactedThinkingBlock, ThinkingBlock
 from tailrace.protocol.deltas import CompactionDelta, InputJSONDelta, TextDelta, ThinkingDelta
 from tailrace.protocol.events import (
@@ -18,32 +19,31 @@ from tailrace.protocol.events import (
 )
 from tailrace.protocol.fold import fold_envelope
 from tailrace.protocol.message import Message
-from tailrace.protocol.request import RequestBody
 from tailrace.protocol.usage import BYTES_PER_TOKEN, Tokens, estimate_tokens
-from tailrace.text import one_line
+from tailrace.recovery.fault import Ending
+from tailrace.recovery.machine import Send
 
 UNSEEN_TOKENS_PER_SECOND = 50
 TOKENS_PER_ATTACHMENT = 1600
 
 _ATTACHMENT = re.compile(rb'"data": ?"[A-Za-z0-9+/]{64}[^"]*+')
 _NEVER_RAN = {Ending.UNREACHABLE, Ending.HTTP_ERROR, Ending.ERROR_EVENT}
-_MAX_ID = 200
 
 
 class Meter:
-    def __init__(self, upstream: str, body: RequestBody) -> None:
+    def __init__(self, attempt: Send) -> None:
         self.request_id: str | None = None
         self.status: int | None = None
         self.message: Message | None = None
         """Its model, stop reason and usage; not its content."""
-        self._upstream = upstream
-        self._body = body
+        self._upstream, self._method, self._body = attempt.upstream, attempt.method, attempt.body
+        self._error: RecordedError | None = None
         self._ending: Ending | None = None
         self._input_estimate: int | None = None
         self._output_is_reported = False
         self._unreported_bytes = 0
         # Thinking may be hidden or summarised, and a non-streaming call shows nothing, so their time counts too.
-        self._unseen_since = None if body.stream else (time.monotonic(), 0)
+        self._unseen_since = None if attempt.body.stream else (time.monotonic(), 0)
 
     def add(self, event: Event) -> None:
         if type(event) is ContentBlockDelta:
@@ -71,8 +71,13 @@ class Meter:
             case ContentBlockStop():
                 self._count_unseen_time()
 
-    def stop(self, ending: Ending) -> None:
-        self._ending = ending
+    def add_document(self, message: Message, size: int) -> None:
+        """A message that was not streamed."""
+        self._unreported_bytes = size
+        self.add(MessageStart(message))
+
+    def stop(self, ending: Ending, error: APIError | None = None) -> None:
+        self._ending, self._error = ending, RecordedError.of(error)
         self._count_unseen_time()
 
     def reading(self) -> Attempt:
@@ -81,9 +86,11 @@ class Meter:
         usage, estimated = self._completed(reported.billed() if reported else Tokens())
         return Attempt(
             upstream=self._upstream,
-            request_id=self.request_id and one_line(self.request_id, _MAX_ID),
+            request_id=as_name(self.request_id),
+            method=self._method,
             status=self.status,
             ending=self._ending,
+            error=self._error,
             usage=usage,
             estimated=estimated,
             reported_usage=reported.to_dict() if reported else None,

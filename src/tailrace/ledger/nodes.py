@@ -10,7 +10,8 @@ from itertools import count
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
-from tailrace.ledger.record import Ending, Outcome
+from tailrace.ledger.record import Outcome
+from tailrace.recovery.fault import Ending
 from tailrace.store.database import Store
 from tailrace.store.tables import requests
 

@@ -2,32 +2,32 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import sqlalchemy as sa
 
+from tailrace.protocol.api_error import APIError
 from tailrace.protocol.usage import Tokens
+from tailrace.recovery.fault import Ending
+from tailrace.recovery.policy import Mode
+from tailrace.recovery.table import Method
+from tailrace.text import one_line
+
+# Names and messages are other people's, and may be of any length.
+_MAX_NAME = 200
+_MAX_MESSAGE = 1000
+
+
+def as_name(text: object) -> str | None:
+    return one_line(text, _MAX_NAME) if isinstance(text, str) and text else None
 
 
 class Outcome(StrEnum):
     RUNNING = "running"
     COMPLETE = "complete"
+    RECOVERED = "recovered"
     FAILED = "failed"
-    ABANDONED = "abandoned"
-    INTERRUPTED = "interrupted"
-
-
-class Ending(StrEnum):
-    """How one call to an upstream ended."""
-
-    COMPLETE = "complete"
-    UNREACHABLE = "unreachable"
-    HTTP_ERROR = "http_error"
-    ERROR_EVENT = "error_event"
-    CUT = "cut"
-    STALL = "stall"
-    MALFORMED = "malformed"
     ABANDONED = "abandoned"
     INTERRUPTED = "interrupted"
 
@@ -36,12 +36,18 @@ class RecordedError(msgspec.Struct, frozen=True):
     type: str
     message: str
 
+    @classmethod
+    def of(cls, error: APIError | None) -> Self | None:
+        return cls(as_name(error.type) or "", one_line(error.message, _MAX_MESSAGE)) if error else None
+
 
 class Attempt(msgspec.Struct, frozen=True, kw_only=True):
     upstream: str
+    method: Method = Method.FIRST
     request_id: str | None
     status: int | None
     ending: Ending | None
+    error: RecordedError | None = None
     usage: Tokens
     estimated: bool
     reported_usage: dict[str, Any] | None
@@ -57,6 +63,7 @@ class Record(msgspec.Struct, kw_only=True):
     requested_model: str | None = None
     model: str | None = None
     stream: bool | None = None
+    recovery: Mode | None = None
     outcome: Outcome = Outcome.RUNNING
     status: int | None = None
     stop_reason: str | None = None

@@ -24,6 +24,7 @@ _GROUPS: dict[Grouping, list[sa.Label[Any]]] = {
 }
 _TOTALS: list[sa.Label[Any]] = [
     sa.func.count().label("requests"),
+    sa.func.count().filter(requests.c.outcome == Outcome.RECOVERED).label("recovered"),
     sa.func.count().filter(requests.c.outcome == Outcome.FAILED).label("failed"),
     sa.func.count().filter(requests.c.estimated).label("estimated"),
     *(sa.func.sum(requests.c[name]).label(name) for name in Tokens.__struct_fields__),

@@ -9,6 +9,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from tailrace.ledger.entry import Entry
 from tailrace.ledger.record import to_row
+from tailrace.protocol.strict_json import dumps
 from tailrace.store.database import Store, StoreError
 from tailrace.store.tables import requests
 
@@ -35,6 +36,8 @@ class LedgerWriter:
         self._due = asyncio.Event()
         self._gathering: asyncio.TimerHandle | None = None
         self._closing = False
+        self.failing = False
+        """Whether the last write failed."""
 
     async def __aenter__(self) -> Self:
         self._tasks = asyncio.create_task(self._write_when_due()), asyncio.create_task(self._checkpoint())
@@ -46,6 +49,10 @@ class LedgerWriter:
         self._closing = True
         self._due.set()
         await writing
+        if self.failing:
+            for entry in self._unsettled.values():
+                _log.error("not in the ledger: %s", dumps(entry.snapshot().to_dict()).decode())
+            raise StoreError("the ledger could not be written; the log holds the records that it lacks")
 
     def unsettled(self, request_id: str) -> Entry | None:
         """The entry, if the database does not hold its last state yet."""
@@ -59,6 +66,8 @@ class LedgerWriter:
     async def commit(self, entry: Entry) -> bool:
         """Have the entry written now. Returns whether that worked."""
         self._unsettled[entry.id] = self._changed[entry.id] = entry
+        if self.failing:
+            return False
         written: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._waiting.append(written)
         self._due.set()
@@ -77,7 +86,8 @@ class LedgerWriter:
     async def _write_when_due(self) -> None:
         while not self._closing:
             await self._due.wait()
-            await self._write_group()
+            if not self._closing:
+                await self._write_group()
         self._changed |= self._unsettled
         await self._write_group()
 
@@ -87,20 +97,24 @@ class LedgerWriter:
             self._gathering.cancel()
         entries, waiting = list(self._changed.values()), self._waiting
         self._changed, self._waiting, self._gathering = {}, [], None
-        written = await self._write(entries) if entries else True
+        if entries:
+            self.failing = not await self._write(entries)
+        if self.failing:
+            waiting, self._waiting = waiting + self._waiting, []
         for future in waiting:
             with suppress(asyncio.InvalidStateError):
-                future.set_result(written)
+                future.set_result(not self.failing)
 
     async def _write(self, entries: list[Entry]) -> bool:
-        rows = [self._row(entry) for entry in entries]
         try:
+            rows = [self._row(entry) for entry in entries]
             await self._store.write(lambda connection: connection.execute(_UPSERT, rows))
-        except StoreError as error:
+        except Exception as error:
+            # Whatever it was, this task must live: every request waits on it.
             _log.error("cannot write the ledger, and %d records are waiting: %s", len(self._unsettled), error)
             return False
         for entry, row in zip(entries, rows, strict=True):
-            entry.stored = True
+            entry.stored = bool(row["attempts"])
             if row["running_on"] is None:
                 self._unsettled.pop(entry.id, None)
         return True

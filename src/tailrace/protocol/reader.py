@@ -129,7 +129,7 @@ class EventReader:
                 return APIError.from_body(body)
             if fields is not None and fields.get("type") == "message":
                 return ProtocolError(
-                    'the body is a JSON message, not an event stream: the request needs "stream": true'
+                    'the body is a JSON message, not an event stream: "stream": true was missing or ignored'
                 )
             if fields is not None or body.startswith(b"<"):
                 return ProtocolError(f"the body is {'HTML' if fields is None else 'JSON'}, not an event stream")

@@ -13,6 +13,10 @@ _ACCOUNT_TYPES = {"authentication_error", "permission_error", "billing_error"}
 _SPEND_LIMITS = {"enforced_spend_limit_reached", "contract_spend_limit_reached"}
 
 
+FUTILE = {"x-should-retry": "false"}
+"""The header of a fault that the same upstream would only repeat."""
+
+
 class Ending(StrEnum):
     """How one call to an upstream ended."""
 
@@ -49,7 +53,7 @@ class Fault(Exception):
         advice = self.headers.get("x-should-retry", "").lower()
         if advice == "true":
             return Prospect.ANYWHERE
-        if self.ending is Ending.MALFORMED or self.error.type in _ACCOUNT_TYPES or self.error.code in _SPEND_LIMITS:
+        if self.error.type in _ACCOUNT_TYPES or self.error.code in _SPEND_LIMITS:
             return Prospect.ELSEWHERE
         if self.ending is Ending.ERROR_EVENT:
             transient = self.error.type in _TRANSIENT_TYPES

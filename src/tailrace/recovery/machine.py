@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tailrace.protocol.blocks import Block
+from tailrace.protocol.blocks import Block, ToolUseBlock
 from tailrace.protocol.events import (
     ContentBlockDelta,
     ContentBlockStart,
@@ -206,5 +206,8 @@ class Recovery:
 
 
 def _is_of_server_tool(block: Block) -> bool:
+    if isinstance(block, ToolUseBlock):
+        # The caller of a programmatic call is code that is running on the server.
+        return str((block.caller or {}).get("type", "direct")) != "direct"
     # By name, so that tools which this version does not know count too.
     return block.type.endswith(("_tool_use", "_tool_result"))

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 
-from tailrace.recovery.fault import Ending, Fault, Prospect
+from tailrace.recovery.fault import FUTILE, Ending, Fault, Prospect
 from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.policy import Mode, Policy
 
@@ -64,7 +64,7 @@ class Retries:
         if last.ending in (Ending.ABANDONED, Ending.INTERRUPTED):
             return last
         if self._resend_would_harm or last is not first:
-            first.headers["x-should-retry"] = "false"
+            first.headers |= FUTILE
         return first
 
     def after(self, fault: Fault, now: float) -> float:

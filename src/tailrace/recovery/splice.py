@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tailrace.protocol.blocks import CompactionBlock, FallbackBlock, TextBlock
-from tailrace.protocol.deltas import TextDelta
+from tailrace.protocol.deltas import CitationsDelta, TextDelta
 from tailrace.protocol.errors import ProtocolError
 from tailrace.protocol.events import (
     ContentBlockDelta,
@@ -42,6 +42,7 @@ class Splice:
         self._open = delivered.open_index
         self._open_is_blank = delivered.open_block_is_blank
         self._space = ""
+        self._wrote = self._cited = False
 
     def add(self, piece: Piece) -> Iterator[Piece]:
         event = piece[0]
@@ -81,7 +82,7 @@ class Splice:
         if is_thinking(block):
             # It is signed over a conversation that the caller does not have, and would spoil every later turn.
             self._indexes[event.index] = None
-        elif self._join and self._joining is None and type(block) is TextBlock and block.citations is None:
+        elif self._join and self._joining is None and type(block) is TextBlock and not block.citations:
             self._joining = event.index
             yield from self._text(self._join.add(block.text))
         else:
@@ -95,8 +96,16 @@ class Splice:
                 yield from self._end_join()
             case ContentBlockDelta(delta=TextDelta(text=text)) if self._join:
                 yield from self._text(self._join.add(text))
+            case ContentBlockDelta(delta=CitationsDelta()) if self._join and (self._cited or not self._wrote):
+                # A citation covers its whole block, and comes ahead of the text.
+                if not self._cited:
+                    yield from self._close()
+                    yield self._start_text(TextBlock(citations=[]))
+                    self._cited = True
+                assert self._open is not None
+                yield replace(event, index=self._open)
             case _:
-                raise CannotSplice("the text to be joined has citations or other additions")
+                raise CannotSplice("the text to be joined has late citations or other additions")
 
     def _text(self, text: str) -> Iterator[Event]:
         # The API takes back no blank block, so a new one opens only with something to show.
@@ -104,21 +113,28 @@ class Splice:
         if self._open is None:
             if not text.strip():
                 return
-            self._open = self._take_index()
-            yield ContentBlockStart(self._open, TextBlock())
+            yield self._start_text(TextBlock())
         if self._space:
             self._open_is_blank &= not text.strip()
-            text, self._space = self._space, ""
+            text, self._space, self._wrote = self._space, "", True
+            assert self._open is not None
             yield ContentBlockDelta(self._open, TextDelta(text))
 
     def _end_join(self) -> Iterator[Event]:
         if self._join:
             yield from self._text(self._join.flush())
             self._join = None
-            if self._open is not None:
-                if self._open_is_blank:
-                    raise CannotSplice("no text came for the open block")
-                yield ContentBlockStop(self._open)
+            yield from self._close()
+
+    def _start_text(self, block: TextBlock) -> Event:
+        self._open, self._open_is_blank = self._take_index(), True
+        return ContentBlockStart(self._open, block)
+
+    def _close(self) -> Iterator[Event]:
+        if self._open is not None:
+            if self._open_is_blank:
+                raise CannotSplice("no text came for the open block")
+            yield ContentBlockStop(self._open)
 
     def _take_index(self) -> int:
         self._next_index += 1
@@ -126,7 +142,10 @@ class Splice:
 
     def _usage(self, usage: Usage) -> Usage:
         # Clients read the input as the size of their context, so it stays what message_start said.
-        first = self._start.usage
-        inputs = {name: getattr(first, name) for name in _INPUT_FIELDS} if first else {}
+        # Some relays have only zeros there, and count at the end.
+        first = self._start.usage or Usage()
+        inputs = {name: getattr(first, name) for name in _INPUT_FIELDS}
+        if not any(inputs.values()):
+            inputs = {}
         output = usage.output_tokens
         return replace(usage, **inputs, iterations=None, output_tokens=self._earlier_tokens + (output or 0))

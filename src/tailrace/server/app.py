@@ -15,16 +15,18 @@ from tailrace.hosting import listening
 from tailrace.ledger.nodes import claim_node
 from tailrace.ledger.writer import LedgerWriter
 from tailrace.platforms.anthropic import Upstream
+from tailrace.recovery.fleet import Fleet
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
 
 
 @asynccontextmanager
-async def serving(settings: Settings, store: Store, upstream: Upstream) -> AsyncIterator[str]:
+async def serving(settings: Settings, store: Store, upstreams: list[Upstream]) -> AsyncIterator[str]:
     """Run the gateway for as long as the block runs. Gives its URL."""
+    fleet = Fleet([upstream.name for upstream in upstreams], settings.retries_per_minute, settings.rest_time)
     with claim_node(store) as node:
-        async with LedgerWriter(store, node) as ledger, UpstreamClient(upstream) as client, Pumps() as pumps:
-            app = _build_app(Services(settings, store, Authenticator(store), ledger, client), pumps)
+        async with LedgerWriter(store, node) as ledger, UpstreamClient(upstreams) as client, Pumps() as pumps:
+            app = _build_app(Services(settings, store, Authenticator(store), ledger, client, fleet), pumps)
             async with listening(app, settings.host, settings.port) as url:
                 yield url
 

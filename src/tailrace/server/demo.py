@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from msgspec.structs import replace
+
 from tailrace.hosting import listening
 from tailrace.platforms.anthropic import Upstream
 from tailrace.server.app import serving
@@ -16,9 +18,10 @@ _EVENTS_PER_SECOND = 30
 
 @asynccontextmanager
 async def serving_demo(settings: Settings, store: Store) -> AsyncIterator[str]:
+    settings = replace(settings, prefill_models=(*settings.prefill_models, "claude-simulated"))
     simulator = SimulatedAPI(Reply(pace=_EVENTS_PER_SECOND))
     async with (
         listening(simulator.app(), "127.0.0.1", 0) as simulator_url,
-        serving(settings, store, Upstream("simulator", simulator_url, "none")) as url,
+        serving(settings, store, [Upstream("simulator", simulator_url, "none")]) as url,
     ):
         yield url

@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 
 from tailrace.problems import BadInput
+from tailrace.recovery.policy import Mode
 from tailrace.settings.schema import Settings, UpstreamSettings
-from tailrace.settings.values import read_value
+from tailrace.settings.values import in_home, read_value
 
 _DEFAULT_FILE = Path("tailrace.toml")
 _COMPLAINT = re.compile(r"(?P<what>.*?)(?: - at `\$\.(?P<where>.*)`)?", re.DOTALL)
@@ -45,28 +46,45 @@ def _from_file(file: Path | None) -> dict[str, Any]:
     if file is None:
         return {}
     try:
-        written = tomllib.loads(file.expanduser().read_text(encoding="utf-8-sig"))
+        written = tomllib.loads(in_home(file).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise BadInput(f"{file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise BadInput(f"{file}: this is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{file}: not valid TOML: {error}") from error
+    except ValueError as error:
+        raise BadInput(f"{file}: {error}") from error
+    if isinstance(written.get("upstreams"), dict):
+        raise BadInput(f"{file}: write [[upstreams]], with two brackets, above each upstream")
     if "upstream" in written and "upstreams" in written:
         raise BadInput(f"{file}: upstream and [[upstreams]] are both set; keep one")
     values = _checked(written, str(file))
     if "data_dir" in values:
         # The gateway and the commands must find the same database, whichever folder each is run from.
-        values["data_dir"] = file.expanduser().parent / values["data_dir"]
+        values["data_dir"] = in_home(file).parent / values["data_dir"]
     return values
 
 
 def _checked(given: dict[str, Any], source: str) -> dict[str, Any]:
     try:
-        settings = msgspec.convert(given, Settings, strict=False, dec_hook=read_value)
+        settings = msgspec.convert(
+            {name: _as_typed(name, value) for name, value in given.items()}, Settings, strict=False, dec_hook=read_value
+        )
     except msgspec.ValidationError as error:
         raise BadInput(f"{source}: {_explain(str(error))}") from error
     return {name: getattr(settings, name) for name in given}
+
+
+def _as_typed(name: str, value: Any) -> Any:
+    if name == "recovery":
+        try:
+            return Mode.read("off" if value is False else value)
+        except ValueError as error:
+            raise msgspec.ValidationError(f"recovery: {error}") from None
+    if name == "prefill_models" and isinstance(value, str):
+        return value.replace(",", " ").split()
+    return value
 
 
 def _explain(complaint: str) -> str:
@@ -74,7 +92,9 @@ def _explain(complaint: str) -> str:
     assert parts is not None
     what, where = parts["what"], parts["where"]
     if not (unknown := _UNKNOWN_FIELD.fullmatch(what)):
-        return f"{where}: {what[0].lower()}{what[1:]}"
+        if where and where.endswith(".platform"):
+            what = 'expected "anthropic", the only platform of this version'
+        return f"{where}: {what[0].lower()}{what[1:]}" if where else what
     name = unknown[1]
     if where and name in Settings.__struct_fields__:
         return f"{where}.{name} belongs above the first [[upstreams]] line"

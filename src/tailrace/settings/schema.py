@@ -1,5 +1,6 @@
 """Every setting, with its default."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,9 +8,13 @@ import msgspec
 import platformdirs
 
 from tailrace.protocol.sse import DEFAULT_MAX_EVENT_SIZE
-from tailrace.settings.values import BaseURL, Seconds, Size
+from tailrace.recovery.fleet import REST_TIME, RETRIES_PER_MINUTE
+from tailrace.recovery.policy import Mode, Policy
+from tailrace.settings.values import BaseURL, Seconds, Size, VariableName
 
 CLAUDE_API = BaseURL("https://api.anthropic.com")
+_USUAL_VARIABLE = VariableName("ANTHROPIC_API_KEY")
+_POLICY_SETTINGS = [field.name for field in fields(Policy) if field.name != "mode"]
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=100)]
 
@@ -18,7 +23,7 @@ class UpstreamSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     name: Name = "anthropic"
     platform: Literal["anthropic"] = "anthropic"
     base_url: BaseURL = CLAUDE_API
-    api_key_env: Name = "ANTHROPIC_API_KEY"
+    api_key_env: VariableName = _USUAL_VARIABLE
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -26,13 +31,34 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8787
     data_dir: Path = msgspec.field(default_factory=lambda: platformdirs.user_data_path("tailrace", appauthor=False))
     upstream: BaseURL = CLAUDE_API
-    upstreams: Annotated[tuple[UpstreamSettings, ...], msgspec.Meta(max_length=1)] = ()
+    upstreams: tuple[UpstreamSettings, ...] = ()
     ping_interval: Seconds = Seconds(15)
     idle_timeout: Seconds = Seconds(120)
     progress_timeout: Seconds = Seconds(600)
     caller_timeout: Seconds = Seconds(300)
     max_body_size: Size = Size(128 * 1024 * 1024)
     max_event_size: Size = Size(DEFAULT_MAX_EVENT_SIZE)
+    recovery: Mode = Policy.mode
+    max_attempts: Annotated[int, msgspec.Meta(ge=1, le=100)] = Policy.max_attempts
+    retry_delay: Seconds = Seconds(Policy.retry_delay)
+    max_retry_wait: Seconds = Seconds(Policy.max_retry_wait)
+    retries_per_minute: Annotated[int, msgspec.Meta(ge=RETRIES_PER_MINUTE)] = RETRIES_PER_MINUTE
+    rest_time: Seconds = Seconds(REST_TIME)
+    max_hold: Seconds = Seconds(Policy.max_hold)
+    max_hold_size: Size = Size(Policy.max_hold_size)
+    continue_prompt: str = Policy.continue_prompt
+    prefill_models: tuple[Name, ...] = Policy.prefill_models
+
+    def __post_init__(self) -> None:
+        if not self.continue_prompt.strip():
+            raise ValueError("continue_prompt: expected some words")
+        names = [upstream.name for upstream in self.upstreams]
+        for number, name in enumerate(names):
+            if name in names[:number]:
+                raise ValueError(f"upstreams[{number}].name: {name!r} is taken; give each upstream a name of its own")
+
+    def policy(self, mode: Mode) -> Policy:
+        return Policy(mode=mode, **{name: getattr(self, name) for name in _POLICY_SETTINGS})
 
     @property
     def upstreams_in_order(self) -> tuple[UpstreamSettings, ...]:

@@ -45,13 +45,29 @@ class BaseURL(str):
         return cls(f"{url.origin()}{path}")
 
 
+class VariableName(str):
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        # A key that was pasted here by mistake is not repeated.
+        if not (name := str(value).strip().removeprefix("$")).isidentifier():
+            raise ValueError("expected the name of the environment variable that holds the key, not the key itself")
+        return cls(name)
+
+
 def read_value(kind: type, value: Any) -> Any:
     """msgspec's hook for the types that it does not know."""
-    if issubclass(kind, Seconds | Size | BaseURL):
+    if issubclass(kind, Seconds | Size | BaseURL | VariableName):
         return kind.read(value)
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
         raise ValueError("expected a path")
-    return Path(value).expanduser()
+    return in_home(Path(value))
+
+
+def in_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"there is no home folder for {path.parts[0]}") from None
 
 
 def _quantity(value: Any, units: dict[str, Any]) -> float | None:

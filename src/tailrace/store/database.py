@@ -40,7 +40,9 @@ class Store:
 
     def __enter__(self) -> Self:
         try:
-            self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # One at a time, since `parents=True` would leave the folders above open to everyone.
+            for folder in (*reversed(self.data_dir.parents), self.data_dir):
+                folder.mkdir(mode=0o700, exist_ok=True)
             # Switching a new file to WAL does not wait for SQLite's own lock.
             with FileLock(self.data_dir / "open.lock"):
                 with self.reading() as connection:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 
 class UTCDateTime(sa.TypeDecorator[datetime]):
@@ -40,6 +40,8 @@ keys = sa.Table(
     sa.Column("hint", sa.Text, nullable=False),
     sa.Column("created_at", UTCDateTime, nullable=False),
     sa.Column("revoked_at", UTCDateTime),
+    sa.Column("recovery", sa.Text),
+    sa.Column("forbidden_recovery", sa.JSON, nullable=False, server_default="[]"),
 )
 
 requests = sa.Table(
@@ -54,6 +56,7 @@ requests = sa.Table(
     sa.Column("requested_model", sa.Text),
     sa.Column("model", sa.Text),
     sa.Column("stream", sa.Boolean),
+    sa.Column("recovery", sa.Text),
     sa.Column("outcome", sa.Text, nullable=False),
     sa.Column("status", sa.Integer),
     sa.Column("stop_reason", sa.Text),

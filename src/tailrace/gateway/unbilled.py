@@ -1,0 +1,35 @@
+"""Calls that are passed on but not billed, and so have no record: counting tokens and listing models."""
+
+import asyncio
+
+from aiohttp import web
+
+from tailrace.accounts.keys import Key
+from tailrace.gateway.faults import forget_frames, log_fault
+from tailrace.gateway.intake import call_for, policy_for, read_body
+from tailrace.gateway.responses import error_response, json_response
+from tailrace.gateway.services import Services
+from tailrace.gateway.watchdog import Watchdog
+from tailrace.platforms.anthropic import headers_for_caller
+from tailrace.recovery.fault import Fault
+from tailrace.recovery.retries import Retries
+
+
+async def pass_on(request: web.Request, key: Key, services: Services) -> web.Response:
+    settings, now = services.settings, asyncio.get_running_loop().time
+    call, watchdog = call_for(request), Watchdog(settings.progress_timeout)
+    body = await read_body(request, settings) if request.method == "POST" else None
+    retries = Retries(policy_for(request, key, settings), services.fleet, now())
+    try:
+        while True:
+            try:
+                async with watchdog.watching(), services.upstreams.open(retries.upstream, call, body) as response:
+                    await response.raise_for_status()
+                    document, _ = await response.read_document(settings.max_body_size)
+                return json_response(document, headers_for_caller(response.headers))
+            except Fault as fault:
+                log_fault(request.path, fault)
+                await asyncio.sleep(retries.after(fault, now()))
+    except Fault as fault:
+        forget_frames(fault)
+        return error_response(fault.error, headers_for_caller(fault.headers))

@@ -1,0 +1,129 @@
+"""Reading an upstream's response. Whatever is wrong with it comes out as a Fault."""
+
+import asyncio
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+
+from tailrace.platforms.anthropic import OperatorFault, Upstream
+from tailrace.protocol.api_error import APIError, reports_error
+from tailrace.protocol.errors import IncompleteStream, StreamError
+from tailrace.protocol.repairs import Repair
+from tailrace.protocol.sse import EventTooLarge
+from tailrace.protocol.strict_json import object_in
+from tailrace.recovery.fault import FUTILE, Ending, Fault
+from tailrace.recovery.splice import CannotSplice
+
+_MAX_ERROR_BODY = 1024 * 1024
+_SECONDS_FOR_ERROR_BODY = 2
+
+
+def fault_of(upstream: Upstream, ending: Ending, how: str, headers: Mapping[str, str] = {}) -> Fault:
+    return Fault(ending, APIError.new(502, f'The upstream "{upstream.name}" {how}.'), headers)
+
+
+class UpstreamResponse:
+    def __init__(self, upstream: Upstream, response: aiohttp.ClientResponse) -> None:
+        self.status = response.status
+        self.headers = {name.lower(): value for name, value in response.headers.items()}
+        self.repairs: set[Repair] = set()
+        if self.headers.get("content-encoding", "identity").lower() != "identity":
+            self.repairs.add(Repair.COMPRESSED)
+        self._upstream = upstream
+        self._content = response.content
+        self._broken = False
+
+    async def read_some(self) -> bytes:
+        """The bytes that have come, or none at the end of the body."""
+        if not self._broken:
+            try:
+                return await self._content.readany()
+            except (aiohttp.ClientError, HttpProcessingError, OSError, RuntimeError):
+                self._broken = True
+                # aiohttp raises ahead of the bytes that it still holds, and they are part of the answer.
+                self._content.set_exception(None)  # type: ignore[arg-type]
+        if held := self._content.read_nowait():
+            return held
+        raise self.broke(Ending.CUT, "broke off in the middle of its response")
+
+    async def read_document(self, limit: int) -> tuple[bytes, dict[str, Any]]:
+        """The body of a successful call that is not a stream, and the JSON object in it."""
+        body = await self._read_all(limit)
+        fields = object_in(body)
+        if fields is None:
+            raise self.broke(Ending.CUT, "answered with something that is not a whole JSON object")
+        if reports_error(fields):
+            self.repairs.add(Repair.ERROR_BODY)
+            raise self._reported(Ending.ERROR_EVENT, body, None)
+        return body, fields
+
+    async def raise_for_status(self) -> None:
+        if self.status != 200:
+            body = b""
+            # The status is worth passing on even if its explanation is lost.
+            with suppress(Fault, TimeoutError):
+                async with asyncio.timeout(_SECONDS_FOR_ERROR_BODY):
+                    body = await self._read_all(_MAX_ERROR_BODY)
+            raise self._reported(Ending.HTTP_ERROR, body, self.status)
+
+    def explain(self, error: StreamError) -> Fault:
+        match error:
+            case APIError():
+                return self._reported(Ending.ERROR_EVENT, error.body, None)
+            case IncompleteStream():
+                return self.broke(Ending.CUT, f"did not finish its answer: {error}")
+            case CannotSplice():
+                return self._always_breaks(f"sent what cannot be joined to the answer so far: {error}")
+            case EventTooLarge():
+                return self._always_breaks(f"sent too much at once: {error}")
+        return self.broke(Ending.MALFORMED, f"sent a malformed stream: {error}")
+
+    def broke(self, ending: Ending, how: str) -> Fault:
+        return fault_of(self._upstream, ending, how, self.headers)
+
+    def _always_breaks(self, how: str) -> Fault:
+        return fault_of(self._upstream, Ending.MALFORMED, how, self.headers | FUTILE)
+
+    def _reported(self, ending: Ending, body: bytes, status: int | None) -> Fault:
+        error = self._upstream.error_for_caller(body, status, self.headers)
+        return Fault(ending, error, self.headers | FUTILE if isinstance(error, OperatorFault) else self.headers)
+
+    async def _read_all(self, limit: int) -> bytes:
+        body = io.BytesIO()
+        while chunk := await self.read_some():
+            if body.tell() + len(chunk) > limit:
+                raise self._always_breaks(f"answered with more than {limit:,} bytes")
+            body.write(chunk)
+        return body.getvalue()
+
+
+@contextmanager
+def noticing_broken_framing(response: aiohttp.ClientResponse) -> Iterator[None]:
+    """On a chunk that it cannot parse, aiohttp closes the connection but leaves the body's reader waiting."""
+    protocol = response.connection and response.connection.protocol
+    closed = protocol and protocol.closed
+    if not protocol or not closed:
+        yield
+        return
+
+    def wake_reader(_: object) -> None:
+        if isinstance(error := protocol.exception(), HttpProcessingError) and not response.content.is_eof():
+            response.content.set_exception(error)
+
+    # The future outlives this response, and asyncio would log an error in it that nobody had looked at.
+    closed.remove_done_callback(_look_at)
+    closed.add_done_callback(_look_at)
+    closed.add_done_callback(wake_reader)
+    try:
+        yield
+    finally:
+        closed.remove_done_callback(wake_reader)
+
+
+def _look_at(closed: asyncio.Future[None]) -> None:
+    if not closed.cancelled():
+        closed.exception()

@@ -1,0 +1,106 @@
+"""The cut sweep, thinned where one delta is like the next. `python -m benchmarks.cut_sweep` runs all of it."""
+
+import json
+import random
+import socket
+import struct
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
+
+import anthropic
+import httpx2
+import pytest
+
+from tests import fixtures
+from tests.support.corpus import recordings
+from tests.support.driver import CURRENT_MODEL, PREFILL_MODEL, RESET
+from tests.support.gateway import MODES, Gateway
+from tests.support.sweep import KINDS, Script, judge, run_cut
+
+MODELS = (PREFILL_MODEL, CURRENT_MODEL)
+REAL = recordings(lambda found: found.real)
+
+
+class Fixture:
+    features = ""
+
+    def __init__(self, name):
+        self.name, self.stream = name, fixtures.stream(name)
+
+
+@pytest.mark.parametrize("name", fixtures.NAMES)
+def test_every_cut_of_a_fixture_gives_one_valid_message_or_an_honest_error(name):
+    script = Script(Fixture(name))
+    whole = {
+        mode: sum(run_cut(script, model, mode, *cut) for model in MODELS for cut in product(script.cut_points(), KINDS))
+        for mode in MODES
+    }
+    assert whole["off"] < whole["safe"] < whole["continue"] <= whole["atomic"] == len(script.frames) * 12
+
+
+@pytest.mark.parametrize("recording", REAL)
+def test_cuts_of_a_real_stream_give_one_valid_message_or_an_honest_error(recording):
+    script, seeded = Script(recording), random.Random(recording.name)
+    points = script.landmarks(seeded)
+    for point in seeded.sample(points, min(len(points), 6000 // len(script.frames))):
+        for mode in MODES:
+            run_cut(script, seeded.choice(MODELS), mode, point, seeded.choice(KINDS))
+
+
+class ScriptedUpstream(BaseHTTPRequestHandler):
+    """Sends its server's cut stream to the first request, and what the script says to the later ones."""
+
+    def do_POST(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        parts, server.first = server.first or [server.script.reply_to(body)], None
+        stream = b"".join(part for part in parts if part is not RESET)
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + stream)
+        if RESET in parts:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.rfile.close()
+            self.connection.close()
+
+
+class Tap(httpx2.HTTPTransport):
+    """Keeps the last response, so that its bytes can be judged too."""
+
+    def handle_request(self, request):
+        self.response = super().handle_request(request)
+        return httpx2.Response(self.response.status_code, headers=self.response.headers, content=self.response.read())
+
+
+@pytest.fixture(scope="module")
+def scripted(tmp_path_factory):
+    with ThreadingHTTPServer(("127.0.0.1", 0), ScriptedUpstream) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url, home = f"http://127.0.0.1:{server.server_port}", tmp_path_factory.mktemp("sweep")
+        with Gateway(home, url, retry_delay=0.001, retries_per_minute=100_000) as gateway:
+            yield server, gateway
+        server.shutdown()
+
+
+@pytest.mark.parametrize("recording", REAL)
+def test_a_sample_of_the_cuts_over_sockets_through_the_official_sdk(scripted, recording):
+    (server, gateway), script, seeded, tap = scripted, Script(recording), random.Random(recording.name), Tap()
+    client = anthropic.Anthropic(
+        base_url=gateway.url, api_key=gateway.key, max_retries=0, http_client=httpx2.Client(transport=tap)
+    )
+    for mode in MODES:
+        server.script, server.first = script, script.cut(seeded.choice(script.landmarks(seeded)), seeded.choice(KINDS))
+        fields = script.request(seeded.choice(MODELS))
+        del fields["stream"]
+        try:
+            with client.beta.messages.stream(**fields, extra_headers={"tailrace-recovery": mode}) as stream:
+                message = stream.get_final_message()
+        except anthropic.APIError:
+            message = None
+        record = gateway.record(tap.response.headers["tailrace-request-id"])
+        methods = [attempt["method"] for attempt in record["attempts"]]
+        whole = tap.response.status_code == 200 and judge(script, tap.response.content, methods)
+        assert (message is not None, record["outcome"] != "failed") == (whole, whole)
+        assert whole or mode != "atomic" or script.has_server_tool
+        if message:
+            text = "".join(block.text for block in message.content if block.type == "text")
+            assert (text, message.stop_reason) == (script.message.text, script.message.stop_reason)
