@@ -104,15 +104,15 @@ class UpstreamResponse:
 @contextmanager
 def noticing_broken_framing(response: aiohttp.ClientResponse) -> Iterator[None]:
     """On a chunk that it cannot parse, aiohttp closes the connection but leaves the body's reader waiting."""
-    protocol = response.connection and response.connection.protocol
-    closed = protocol and protocol.closed
-    if not protocol or not closed:
+    protocol = response.connection.protocol if response.connection else None
+    closed = None if protocol is None else protocol.closed
+    if closed is None:
         yield
         return
 
     def wake_reader(_: object) -> None:
-        if isinstance(error := protocol.exception(), HttpProcessingError) and not response.content.is_eof():
-            response.content.set_exception(error)
+        if not response.content.is_eof():
+            response.content.set_exception(aiohttp.ClientPayloadError())
 
     # The future outlives this response, and asyncio would log an error in it that nobody had looked at.
     closed.remove_done_callback(_look_at)

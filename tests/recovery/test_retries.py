@@ -1,0 +1,136 @@
+"""Which faults are tried again, where, and when."""
+
+import pytest
+
+from tailrace.recovery.fleet import Fleet
+from tests.support.driver import PREFILL_MODEL, RESET, Run, http_error, request
+from tests.support.frames import HELLO, HELLO_CUT, error
+
+
+def upstreams_of(run):
+    return "".join(attempt.upstream for attempt in run.sent)
+
+
+def failing(run, fault=lambda: http_error(529)):
+    while run.attempt(fault()):
+        pass
+    return run
+
+
+@pytest.mark.parametrize(
+    ("fault", "tried"),
+    [
+        *[(lambda status=status: http_error(status), "abab") for status in (408, 409, 429, 500, 503, 504, 529)],
+        *[(lambda status=status: http_error(status), "a") for status in (400, 404, 413)],
+        *[(lambda status=status: http_error(status), "ab") for status in (401, 402, 403)],
+        (lambda: http_error(429, code="ramp_limit_exceeded"), "abab"),
+        (lambda: http_error(429, code="enforced_spend_limit_reached"), "ab"),
+        (lambda: http_error(429, code="contract_spend_limit_reached"), "ab"),
+        (lambda: http_error(500, x_should_retry="false"), "ab"),
+        (lambda: http_error(400, x_should_retry="true"), "abab"),
+        *[
+            (lambda kind=kind: error(f"{kind}_error"), "abab")
+            for kind in ("overloaded", "api", "timeout", "rate_limit")
+        ],
+        (lambda: error("invalid_request_error"), "a"),
+        (lambda: b'{"type":"error","error":{"type":"invalid_request_error","message":""}}', "a"),
+        (lambda: b'{"type":"error","error":{"type":"overloaded_error","message":""}}', "abab"),
+        (lambda: b"<html>", "abab"),
+    ],
+)
+def test_where_each_fault_is_tried_again(fault, tried):
+    assert upstreams_of(failing(Run(fleet=Fleet("ab")), fault)) == tried
+
+
+def test_off_tries_once_and_leaves_the_retrying_to_the_caller():
+    run = failing(Run("off", fleet=Fleet("ab")))
+    assert (upstreams_of(run), run.fault.headers) == ("a", {})
+
+
+@pytest.mark.parametrize(("jitter", "delays"), [(0, [0.5, 1, 2, 4, 8, 8]), (1, [0.25, 0.5, 1, 2, 4, 4])])
+def test_the_wait_doubles_up_to_a_limit_less_the_jitter(jitter, delays):
+    assert [attempt.delay for attempt in failing(Run(jitter=jitter, max_attempts=7)).sent[1:]] == delays
+
+
+@pytest.mark.parametrize(
+    ("headers", "delay"),
+    [
+        ({"retry_after": "7"}, 7),
+        ({"retry_after": "7", "retry_after_ms": "1500"}, 1.5),
+        ({"retry_after": "Fri, 25 Dec 2026 10:00:09 GMT", "date": "Fri, 25 Dec 2026 10:00:00 GMT"}, 9),
+        *[({"retry_after": odd}, 0.5) for odd in ("soon", "-5", "nan", "", "0")],
+    ],
+)
+def test_retry_after_is_honoured(headers, delay):
+    assert Run().attempts([http_error(429, **headers)], HELLO).sent[1].delay == delay
+
+
+@pytest.mark.parametrize("seconds", ["31", "86400", "inf"])
+def test_a_wait_past_the_deadline_is_left_to_the_caller_unless_another_upstream_can_answer(seconds):
+    assert Run().attempts([http_error(429, retry_after=seconds)]).fault.headers == {"retry-after": seconds}
+    run = Run(fleet=Fleet("ab")).attempts([http_error(429, retry_after=seconds)], [RESET], HELLO)
+    assert [(attempt.upstream, attempt.delay) for attempt in run.sent[1:]] == [("b", 0), ("b", 1)]
+
+
+def test_the_deadline_covers_all_the_waits_together():
+    assert len(failing(Run(), lambda: http_error(429, retry_after="12")).sent) == 3
+
+
+def test_when_the_attempts_are_spent_the_first_fault_is_reported_as_final():
+    run = Run(max_attempts=3).attempts([http_error(529)], [RESET], [http_error(500)])
+    assert (run.fault.error.status, run.fault.headers) == (529, {"x-should-retry": "false"})
+
+
+@pytest.mark.parametrize(("second", "reported"), [(400, 400), (413, 413), (404, 529)])
+def test_only_a_refusal_of_the_request_itself_is_reported_ahead_of_the_first_fault(second, reported):
+    assert Run().attempts([http_error(529)], [http_error(second)]).fault.error.status == reported
+
+
+def test_once_content_is_delivered_the_upstream_stays_the_same():
+    run = Run(body=request(PREFILL_MODEL), fleet=Fleet("abc"))
+    assert upstreams_of(run.attempts([RESET], [HELLO_CUT, RESET], [RESET], HELLO)) == "abbb"
+    assert upstreams_of(Run("atomic", fleet=Fleet("ab")).attempts([HELLO_CUT, RESET], HELLO)) == "ab"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"container": "container_1"},
+        {"thread": {"type": "create"}},
+        {"resumption": {"type": "enabled", "token": "t"}},
+        {"messages": [{"role": "user", "content": [{"type": "document", "source": {"file_id": "file_1"}}]}]},
+    ],
+)
+def test_a_request_that_names_state_on_the_server_stays_on_the_first_upstream(fields):
+    assert upstreams_of(failing(Run(body=request(**fields), fleet=Fleet("ab")))) == "aaaa"
+
+
+def test_an_upstream_that_keeps_failing_rests_and_is_then_tried_again():
+    fleet = Fleet("ab", rest_time=30)
+
+    def tried(now, *attempts):
+        return upstreams_of(Run(fleet=fleet, now=now).attempts(*attempts))
+
+    assert [tried(0, [RESET], HELLO) for _ in range(3)] == ["ab"] * 3
+    assert [tried(29, HELLO), tried(30, [RESET], HELLO), tried(31, HELLO)] == ["b", "ab", "b"]
+    assert [tried(60, HELLO), tried(61, [RESET], HELLO), tried(62, HELLO)] == ["a", "ab", "a"]
+
+
+def test_the_last_usable_upstream_never_rests():
+    fleet = Fleet("ab")
+    runs = [upstreams_of(failing(Run(fleet=fleet, retry_delay=0.001))) for _ in range(4)]
+    assert runs == ["abab", "abbb", "bbbb", "bbbb"]
+
+
+def test_callers_mistakes_do_not_rest_an_upstream():
+    fleet = Fleet("ab")
+    assert {upstreams_of(Run(fleet=fleet).attempts([http_error(400)])) for _ in range(10)} == {"a"}
+
+
+def test_an_outage_is_not_multiplied_and_a_hundred_retries_a_minute_are_always_allowed():
+    fleet = Fleet("a")
+    runs = [failing(Run(fleet=fleet, retry_delay=0.001)) for _ in range(1000)]
+    assert [len(run.sent) for run in runs[:34]] == [4] * 34
+    assert sum(len(run.sent) for run in runs) == 1000 + 100 + 200
+    assert {run.fault.headers["x-should-retry"] for run in runs} == {"false"}
+    assert len(failing(Run(fleet=fleet, now=61)).sent) == 4
