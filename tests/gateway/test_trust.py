@@ -1,9 +1,11 @@
 """What crosses between a caller and the upstream, and what does not."""
 
 import json
+import tracemalloc
 
 import pytest
 
+from tailrace.protocol.request import RequestBody
 from tailrace.simulator import Reply
 from tests.support.frames import HELLO_CUT, error
 from tests.support.gateway import QUESTION, UPSTREAM_KEY
@@ -98,3 +100,13 @@ def test_no_prompt_answer_or_key_is_stored_or_logged(gateway, upstream):
     kept = b"".join(file.read_bytes() for file in gateway.home.rglob("*") if file.is_file())
     assert b"claude-sonnet-5" in kept
     assert [secret for secret in ("private", gateway.key, UPSTREAM_KEY) if secret.encode() in kept] == []
+
+
+def test_a_large_body_with_half_a_surrogate_pair_needs_only_a_few_times_its_size():
+    body = b'{"model":"\\ud55c","x":"\\ud83d ' + b"\\ud83d\\ude00" * 300_000 + b'"}'
+    tracemalloc.start()
+    try:
+        assert RequestBody(body).model == "한"
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(body)
+    finally:
+        tracemalloc.stop()

@@ -1,18 +1,13 @@
 """A real model behind the gateway."""
 
 import os
-import subprocess
-from contextlib import suppress
 
 import anthropic
-import httpx2
 import pytest
 
 import tailrace
 from tests.support.gateway import Gateway
-from tests.support.isolation import environment
-from tests.support.programs import require_program, wait_until
-from tests.support.sockets import free_port
+from tests.support.llama import cutter_before, llama_server
 
 pytestmark = pytest.mark.llama
 
@@ -23,24 +18,12 @@ LONG = {"messages": [{"role": "user", "content": "Tell me a very long story."}],
 @pytest.fixture
 def llama(tmp_path):
     model = os.environ.get("TAILRACE_TEST_MODEL") or pytest.skip("TAILRACE_TEST_MODEL names no model")
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    command = [require_program("llama-server"), "-m", model, "--host", "127.0.0.1", "--port", str(port), "--temp", "0"]
-
-    def is_ready():
-        with suppress(httpx2.ConnectError):
-            return httpx2.get(f"{url}/health").status_code == 200
-
-    with subprocess.Popen(command, env=environment(tmp_path)) as process:
-        try:
-            wait_until(is_ready, 90)
-            with Gateway(tmp_path, url) as gateway:
-                yield gateway, process
-        finally:
-            process.kill()
+    with llama_server(model, tmp_path) as (url, process), Gateway(tmp_path, url, recovery="off") as gateway:
+        yield gateway, process, url
 
 
 def test_the_sdk_gets_a_real_answer_and_the_record_holds_its_counts(llama):
-    gateway, _ = llama
+    gateway, _, _ = llama
     client = anthropic.Anthropic(base_url=gateway.url, api_key=gateway.key, max_retries=0)
     with client.messages.stream(model="smollm2", **FRANCE) as stream:
         streamed = stream.get_final_message()
@@ -54,9 +37,19 @@ def test_the_sdk_gets_a_real_answer_and_the_record_holds_its_counts(llama):
 
 
 def test_a_model_that_dies_in_the_middle_gives_an_error(llama):
-    gateway, process = llama
+    gateway, process, _ = llama
     with gateway.open(**LONG) as live:
         live.read_until(b"text_delta", times=3)
         process.kill()
         answer = live.finish()
     assert (answer.error[0], answer.ending, answer.record["estimated"]) == ("api_error", ("failed", "cut"), True)
+
+
+def test_a_cut_answer_is_continued_by_prefill_into_the_uncut_one(llama, tmp_path_factory):
+    direct, _, url = llama
+    home = tmp_path_factory.mktemp("cut")
+    with cutter_before(url) as cutter, Gateway(home, cutter.url, prefill_models="smollm2*") as gateway:
+        cutter.cut_after = 3
+        answer = gateway.ask(model="local", **FRANCE)
+    assert tailrace.assemble([answer.body]).text == tailrace.assemble([direct.ask(**FRANCE).body]).text
+    assert [attempt["method"] for attempt in answer.record["attempts"]] == ["first", "prefill"]

@@ -4,8 +4,7 @@ import json
 import random
 import socket
 import struct
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from itertools import product
 
 import anthropic
@@ -16,6 +15,7 @@ from tests import fixtures
 from tests.support.corpus import recordings
 from tests.support.driver import CURRENT_MODEL, PREFILL_MODEL, RESET
 from tests.support.gateway import MODES, Gateway
+from tests.support.sockets import serving_in_thread
 from tests.support.sweep import KINDS, Script, judge, run_cut
 
 MODELS = (PREFILL_MODEL, CURRENT_MODEL)
@@ -73,12 +73,12 @@ class Tap(httpx2.HTTPTransport):
 
 @pytest.fixture(scope="module")
 def scripted(tmp_path_factory):
-    with ThreadingHTTPServer(("127.0.0.1", 0), ScriptedUpstream) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url, home = f"http://127.0.0.1:{server.server_port}", tmp_path_factory.mktemp("sweep")
-        with Gateway(home, url, retry_delay=0.001, retries_per_minute=100_000) as gateway:
-            yield server, gateway
-        server.shutdown()
+    home = tmp_path_factory.mktemp("sweep")
+    with (
+        serving_in_thread(ScriptedUpstream) as server,
+        Gateway(home, server.url, retry_delay=0.001, retries_per_minute=100_000) as gateway,
+    ):
+        yield server, gateway
 
 
 @pytest.mark.parametrize("recording", REAL)

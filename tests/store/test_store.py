@@ -1,8 +1,12 @@
+import json
 import sqlite3
 from contextlib import closing
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from tailrace.store.database import Store
@@ -36,3 +40,29 @@ def test_a_file_that_is_not_ours_is_refused_in_one_line_and_left_alone(tmp_path,
     done = run_tailrace("usage", "--data-dir", folder, home=tmp_path)
     assert (done.returncode, done.stderr.count("\n"), says in done.stderr) == (1, 1, True)
     assert (tmp_path / "tailrace.db").read_text() == "notes " * 100
+
+
+def test_a_database_of_the_first_revision_opens_whole(tmp_path):
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/tailrace.db")
+    usage = {"input_tokens": 12, "output_tokens": 5, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0}
+    attempt = {"upstream": "a", "request_id": None, "status": 200, "ending": "complete", "usage": usage}
+    attempt |= {"estimated": False, "reported_usage": None}
+    with engine.begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "tailrace.store:migrations")
+        command.upgrade(config, "0001")
+        run = connection.exec_driver_sql
+        run("INSERT INTO seats VALUES (1, 'Web', 'web', '2026-12-01 00:00:00')")
+        run("INSERT INTO keys VALUES ('key_1', 1, 'digest', 'hint', '2026-12-01 00:00:00', NULL)")
+        run(
+            "INSERT INTO requests (id, created_at, seat_id, key_id, outcome, repairs, approximate, estimated, attempts)"
+            " VALUES ('trq_1', '2026-12-01 00:00:00', 1, 'key_1', 'complete', '[]', 0, 0, ?)",
+            (json.dumps([attempt]),),
+        )
+    engine.dispose()
+    (key,), (record,) = (
+        json.loads(run_tailrace(*words, "--json", "--data-dir", tmp_path, home=tmp_path).stdout)
+        for words in (["keys", "list"], ["requests"])
+    )
+    assert (key["seat"], key["recovery"], key["forbidden_recovery"]) == ("Web", None, [])
+    assert (record["recovery"], record["attempts"]) == (None, [attempt | {"method": "first", "error": None}])

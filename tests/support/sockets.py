@@ -3,6 +3,7 @@
 import socket
 import threading
 from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 
@@ -47,3 +48,15 @@ def server_that_says(*steps):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=answer, daemon=True).start()
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@contextmanager
+def serving_in_thread(handler):
+    """Gives the server, with its `url`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
