@@ -115,3 +115,11 @@ def test_a_clean_pause_is_not_a_cut():
     paused = start() + open_block() + text("Hel") + close_block(incomplete=True) + end("server_timeout") + STOP
     for mode in ("safe", "continue", "atomic"):
         assert Run(mode, request(resumption={"type": "enabled"})).attempts(paused).stream == paused
+
+
+def test_a_long_hold_is_timed_afresh_once_a_continuation_has_delivered_text():
+    run, said = Run("continue", max_hold=100), start() + open_block() + text("Let me look.") + close_block()
+    assert run.attempt(said, open_tool(1), RESET)
+    run.wait(99)
+    assert b"Here" in run.feed(start(), open_block(), text("Here"), close_block())
+    assert (run.feed(open_tool(1), tool_input("{", 1)), run.wait(99)) == (b"", b"")

@@ -22,6 +22,7 @@ from tailrace.protocol.events import (
     MessageStart,
     MessageStop,
     Piece,
+    Ping,
 )
 from tailrace.recovery.policy import Mode, Policy
 
@@ -72,7 +73,7 @@ class Hold:
 
     def release(self) -> list[Piece]:
         released = self.pieces
-        if self._blocks or self.everything:
+        if any(type(event) is not Ping for event, _ in released):
             self._long_until = math.inf
         self.discard()
         self._headers_are_out |= bool(released)
