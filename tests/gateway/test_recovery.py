@@ -238,3 +238,24 @@ def test_the_header_beats_the_key_which_beats_the_settings_and_a_key_can_forbid(
 def test_a_key_with_senseless_rules_is_not_made(tmp_path, flags, says):
     done = run_tailrace("keys", "create", "--seat", "a", *flags, home=tmp_path)
     assert (done.returncode, done.stdout, says in done.stderr) == (2, "", True)
+
+
+def test_the_record_of_a_continuation_that_does_not_fit_describes_what_the_caller_got(gateway, upstream):
+    upstream.queue(Reply(body=HELLO, fault="close@3"), Reply(body=start(model="another")))
+    answer = gateway.ask(mode="continue")
+    assert story_of(answer) == [("first", "cut"), ("user_turn", "unjoinable")]
+    assert [answer.record[name] for name in ("outcome", "model", "approximate")] == ["failed", "claude-sonnet-5", False]
+
+
+def test_counting_tokens_keeps_to_the_rules_for_upstreams(tmp_path, upstream):
+    with Simulator() as spare:
+        tables = [
+            f'[[upstreams]]\nname = "{number}"\nbase_url = "{one.url}"\n'
+            for number, one in enumerate((upstream, spare))
+        ]
+        (tmp_path / "tailrace.toml").write_text("".join(tables))
+        with Gateway(tmp_path, retry_delay=0.001) as gateway:
+            upstream.queue(*[Reply(status=529), Reply()] * 4)
+            statuses = {gateway.ask("/v1/messages/count_tokens").status for _ in range(6)}
+            statuses.add(gateway.ask("/v1/messages/count_tokens", container="container_1").status)
+    assert (statuses, len(upstream.received), len(spare.received)) == ({200}, 8, 3)

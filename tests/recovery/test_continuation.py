@@ -67,6 +67,7 @@ def test_a_prefill_drops_only_the_whitespace_that_was_already_delivered(before, 
             "昔々、あるところにおじいさんとおばあさん",
         ),
         ("Он шёл по ", "Он шёл по лесу", "Он шёл по лесу"),
+        ("The quick brown fox", '"quick brown fox jumps', "The quick brown fox jumps"),
         ("All is said.", "All is said.", "All is said."),
         ("It was very ", "very good", "It was very very good"),
         ("I said no no ", "no no more", "I said no no no no more"),
@@ -198,12 +199,27 @@ def test_the_caller_sees_the_first_attempts_input_and_all_of_the_output():
         start() + open_block(type="compaction", content=None),
         start() + open_block() + text("zzz") + delta(type="citations_delta", citation=CITATION),
         start() + open_block() + close_block(incomplete=True),
+        start(content=[{"type": "text", "text": "Hi"}]) + end() + STOP,
+        start() + open_block() + text("Hel") + close_block() + end("max_tokens") + STOP,
+        start() + open_block(type="redacted_thinking", data="x") + close_block() + end("max_tokens") + STOP,
+        start() + open_block() + open_block(1) + text("x"),
     ],
-    ids=["another model", "fallback", "compaction", "late citation", "withdrawn"],
+    ids=[
+        "another model",
+        "fallback",
+        "compaction",
+        "late citation",
+        "withdrawn",
+        "whole start",
+        "no room to repeat",
+        "no room to think",
+        "overlap",
+    ],
 )
 def test_what_cannot_be_joined_ends_in_the_first_fault(rest):
     run = Run("continue").attempts(cut_after("Hello"), rest)
     assert (run.fault.error.message, tailrace.check_stream([run.stream])) == ("reset", [])
+    assert b"message_delta" not in run.stream
 
 
 def test_a_blank_block_is_never_closed_for_want_of_text():
@@ -218,3 +234,26 @@ def test_after_message_start_alone_a_retry_keeps_its_thinking():
     rest = open_block(type="redacted_thinking", data="x") + close_block()
     run.attempts([RESET], start(id="msg_2") + rest + end() + STOP)
     assert (run.stream.startswith(start() + rest), message_of(run).id) == (True, "msg_1")
+
+
+@pytest.mark.parametrize(("model", "again"), [(PREFILL_MODEL, []), (CURRENT_MODEL, ["I will check the weather."])])
+def test_an_answer_never_ends_just_short_of_a_tool_call_that_had_begun(model, again):
+    first = [start() + open_block() + text("I will check the weather.") + close_block() + open_tool(1), RESET]
+    run = Run("continue", request(model)).attempts(first, answer(*again))
+    assert (run.fault.error.message, run.machine.approximate) == ("reset", False)
+    run = Run("continue", request(model)).attempts(first, answer(*again, " It is sunny."))
+    assert message_of(run).text == "I will check the weather. It is sunny."
+    assert run.machine.approximate == (model == CURRENT_MODEL)
+
+
+def test_a_continuation_that_adds_text_may_reach_max_tokens():
+    rest = start() + open_block() + text("world") + close_block() + end("max_tokens") + STOP
+    assert message_of(Run("continue").attempts(cut_after("Hello "), rest)).stop_reason == "max_tokens"
+
+
+def test_thinking_that_was_shown_counts_as_spent():
+    run = Run("continue", request(max_tokens=100))
+    run.attempt(
+        start(), open_block(type="thinking"), delta(type="thinking_delta", thinking="x" * 40), close_block(), RESET
+    )
+    assert run.bodies[1] == request(max_tokens=90)

@@ -4,7 +4,7 @@ import pytest
 
 from tailrace.recovery.fleet import Fleet
 from tests.support.driver import PREFILL_MODEL, RESET, Run, http_error, request
-from tests.support.frames import HELLO, HELLO_CUT, error
+from tests.support.frames import HELLO, HELLO_CUT, error, start
 
 
 def upstreams_of(run):
@@ -97,11 +97,16 @@ def test_once_content_is_delivered_the_upstream_stays_the_same():
     [
         {"container": "container_1"},
         {"thread": {"type": "create"}},
-        {"resumption": {"type": "enabled", "token": "t"}},
-        {"messages": [{"role": "user", "content": [{"type": "document", "source": {"file_id": "file_1"}}]}]},
+        {"resumption": {"type": "enabled"}},
+        {"tools": [{"type": "code_execution_20260120", "name": "code_execution"}]},
+        {
+            "messages": [
+                {"role": "user", "content": [{"type": "document", "source": {"type": "file", "file_id": "file_1"}}]}
+            ]
+        },
     ],
 )
-def test_a_request_that_names_state_on_the_server_stays_on_the_first_upstream(fields):
+def test_a_request_that_involves_state_on_the_server_stays_on_the_first_upstream(fields):
     assert upstreams_of(failing(Run(body=request(**fields), fleet=Fleet("ab")))) == "aaaa"
 
 
@@ -134,3 +139,45 @@ def test_an_outage_is_not_multiplied_and_a_hundred_retries_a_minute_are_always_a
     assert sum(len(run.sent) for run in runs) == 1000 + 100 + 200
     assert {run.fault.headers["x-should-retry"] for run in runs} == {"false"}
     assert len(failing(Run(fleet=fleet, now=61)).sent) == 4
+
+
+def test_a_tool_parameter_named_file_id_is_no_file():
+    tools = [{"name": "open", "input_schema": {"properties": {"file_id": {"type": "string"}}}}]
+    assert upstreams_of(failing(Run(body=request(tools=tools), fleet=Fleet("ab")))) == "abab"
+
+
+def test_a_spare_that_lacks_the_model_is_passed_over():
+    assert upstreams_of(Run(fleet=Fleet("ab")).attempts([http_error(529)], [http_error(404)], HELLO)) == "aba"
+
+
+def test_an_untried_upstream_comes_before_one_whose_wait_is_over():
+    run = Run(fleet=Fleet("abc"))
+    run.attempt(RESET)
+    run.wait(10)
+    assert upstreams_of(run.attempts([RESET], HELLO)) == "abc"
+
+
+def test_the_latest_advice_to_wait_reaches_the_caller():
+    run = Run().attempts([http_error(529)], [http_error(429, retry_after="60")])
+    assert (run.fault.error.status, run.fault.headers["retry-after"]) == (529, "60")
+
+
+def test_a_continuation_that_does_not_fit_is_not_held_against_the_upstream():
+    fleet = Fleet("ab")
+    for _ in range(2):
+        Run("continue", fleet=fleet).attempts([HELLO_CUT, RESET], start(model="another"))
+    assert upstreams_of(Run(fleet=fleet)) == "a"
+
+
+def test_a_success_ends_a_rest():
+    fleet = Fleet("ab")
+    slow = Run(fleet=fleet)
+    for _ in range(3):
+        Run(fleet=fleet).attempts([RESET], HELLO)
+    assert [upstreams_of(Run(fleet=fleet)), upstreams_of(slow.attempts(HELLO)), upstreams_of(Run(fleet=fleet))] == [
+        *"baa"
+    ]
+
+
+def test_a_thread_that_a_cut_attempt_used_up_is_reported_as_the_cut():
+    assert Run(body=request(thread={"type": "continue"})).attempts([RESET], [http_error(400)]).fault.error.status == 502

@@ -3,6 +3,8 @@
 import pytest
 
 import tailrace
+from tailrace import APIError
+from tailrace.recovery.fault import Ending, Fault
 from tests.support.driver import CURRENT_MODEL, PREFILL_MODEL, RESET, Run, http_error, request
 from tests.support.frames import (
     HELLO,
@@ -25,6 +27,8 @@ SAID = open_block() + text("Hello")
 SEARCH = open_block(type="server_tool_use", id="srvtoolu_1", name="web_search", input={})
 CITATION = delta(type="citations_delta", citation={"type": "char_location"})
 HALF_CALL = open_tool(1) + tool_input('{"a":', 1)
+PROGRAMMATIC = {"type": "tool_use", "id": "toolu_1", "name": "f", "caller": {"type": "code_execution", "tool_id": "s1"}}
+RESULT = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "toolu_1"}]}
 R, P, U, X = "retry", "prefill", "user_turn", None
 
 # The events after message_start, then the method in: safe with prefill, safe, continue, atomic.
@@ -46,6 +50,10 @@ CASES = {
     "compaction": (open_block(type="compaction", content="So far") + close_block(), X, X, X, R),
     "fallback": (open_block(type="fallback", to={"model": "m"}) + close_block(), X, X, X, R),
     "an unknown block": (open_block(type="hologram") + close_block() + open_block(1) + text("Hi", 1), X, X, X, R),
+    "a withdrawn block": (SAID + close_block(incomplete=True), X, X, X, R),
+    "overlapping blocks": (SAID + open_block(1) + text("Hi", 1), X, X, X, R),
+    "a closed blank block": (open_block() + text(" ") + close_block(), X, X, X, R),
+    "a programmatic call": (open_block(**PROGRAMMATIC), X, X, X, X),
     "a stop reason in an open block": (SAID + end("max_tokens"), X, X, X, R),
 }
 COLUMNS = [("safe", PREFILL_MODEL), ("safe", CURRENT_MODEL), ("continue", CURRENT_MODEL), ("atomic", CURRENT_MODEL)]
@@ -99,6 +107,7 @@ def test_an_alias_goes_by_the_model_that_answered():
         ({"output_format": {"type": "json_schema"}}, X),
         ({"resumption": {"type": "enabled"}}, X),
         ({"thread": {"type": "create"}}, X),
+        ({"fallback_credit_token": "t"}, X),
         ({"thinking": 5, "tools": 5, "tool_choice": [], "output_config": "x", "messages": {}}, P),
     ],
 )
@@ -126,6 +135,7 @@ def test_a_resumed_request_is_sent_again_while_only_replayed_output_has_come():
     "fields",
     [
         {"stream": False, "tools": [{"type": "web_search_20250305", "name": "web_search"}]},
+        {"messages": [{"role": "assistant", "content": [PROGRAMMATIC]}, RESULT, {"role": "system", "content": "Hi"}]},
         {"stream": False, "mcp_servers": [{"name": "mail"}]},
         {"messages": [{"role": "assistant", "content": [{"type": "server_tool_use", "id": "srvtoolu_1"}]}]},
     ],
@@ -142,7 +152,7 @@ def test_the_callers_own_tools_do_not_stop_a_retry():
 
 
 @pytest.mark.parametrize("mode", ["safe", "continue", "atomic"])
-@pytest.mark.parametrize("ending", [RESET, b"", error()])
+@pytest.mark.parametrize("ending", [RESET, b"", error(), Fault(Ending.STALL, APIError.new(504, ""))])
 def test_a_whole_message_is_never_asked_for_again(mode, ending):
     run = Run(mode).attempts([*HELLO_FRAMES[:6], ending])
     assert (tailrace.check_stream([run.stream]), tailrace.assemble([run.stream]).text) == ([], "Hello, 世界")
@@ -152,3 +162,12 @@ def test_a_whole_message_is_never_asked_for_again(mode, ending):
 def test_an_error_that_will_not_pass_is_relayed(kind):
     run = Run("continue").attempts(HELLO_CUT + error(kind))
     assert run.fault.error.type == kind
+
+
+def test_a_server_tool_inside_message_start_counts():
+    assert method_after(start(content=[PROGRAMMATIC]), "atomic") is None
+
+
+def test_a_server_tool_of_an_earlier_turn_that_has_its_result_does_not_stop_a_retry():
+    turn = [{"type": "server_tool_use", "id": "s1"}, PROGRAMMATIC, {"type": "code_tool_result", "tool_use_id": "s1"}]
+    assert method_after(b"", body=request(messages=[{"role": "assistant", "content": turn}, RESULT])) == R

@@ -5,11 +5,11 @@ import json
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.errors import IncompleteStream, StreamError
 from tailrace.protocol.request import RequestBody
-from tailrace.recovery.fault import FUTILE, Ending, Fault
+from tailrace.recovery.fault import Ending, Fault
 from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.machine import Recovery
 from tailrace.recovery.policy import Mode, Policy
-from tailrace.recovery.splice import CannotSplice
+from tailrace.recovery.seam import CannotSplice
 
 PREFILL_MODEL, CURRENT_MODEL = "claude-haiku-4-5", "claude-sonnet-5-6"
 RESET = object()
@@ -91,10 +91,8 @@ class Run:
         except APIError as error:
             raise Fault(Ending.ERROR_EVENT, error) from error
         except StreamError as error:
-            ending = Ending.CUT if isinstance(error, IncompleteStream) else Ending.MALFORMED
-            raise Fault(
-                ending, APIError.new(502, str(error)), FUTILE if isinstance(error, CannotSplice) else {}
-            ) from error
+            ending = {IncompleteStream: Ending.CUT, CannotSplice: Ending.UNJOINABLE}.get(type(error), Ending.MALFORMED)
+            raise Fault(ending, APIError.new(502, str(error))) from error
 
     def _fail(self, fault):
         try:

@@ -104,6 +104,8 @@ class Caller:
         if self._awaiting_first_token and any(type(event) is ContentBlockDelta for event, _ in pieces):
             self._awaiting_first_token = False
             self._entry.note_first_token()
+        if self._recovery.approximate:
+            self._entry.note_approximate()
         return pieces[0][1] if len(pieces) == 1 else b"".join([raw for _, raw in pieces])
 
     async def _start(self) -> None:

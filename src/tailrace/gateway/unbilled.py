@@ -12,6 +12,7 @@ from tailrace.gateway.services import Services
 from tailrace.gateway.watchdog import Watchdog
 from tailrace.platforms.anthropic import headers_for_caller
 from tailrace.recovery.fault import Fault
+from tailrace.recovery.question import Question
 from tailrace.recovery.retries import Retries
 
 
@@ -19,13 +20,14 @@ async def pass_on(request: web.Request, key: Key, services: Services) -> web.Res
     settings, now = services.settings, asyncio.get_running_loop().time
     call, watchdog = call_for(request), Watchdog(settings.progress_timeout)
     body = await read_body(request, settings) if request.method == "POST" else None
-    retries = Retries(policy_for(request, key, settings), services.fleet, now())
+    retries = Retries(policy_for(request, key, settings), services.fleet, now(), Question(body) if body else None)
     try:
         while True:
             try:
                 async with watchdog.watching(), services.upstreams.open(retries.upstream, call, body) as response:
                     await response.raise_for_status()
                     document, _ = await response.read_document(settings.max_body_size)
+                retries.succeeded()
                 return json_response(document, headers_for_caller(response.headers))
             except Fault as fault:
                 log_fault(request.path, fault)

@@ -16,7 +16,7 @@ from tailrace.protocol.repairs import Repair
 from tailrace.protocol.sse import EventTooLarge
 from tailrace.protocol.strict_json import object_in
 from tailrace.recovery.fault import FUTILE, Ending, Fault
-from tailrace.recovery.splice import CannotSplice
+from tailrace.recovery.seam import CannotSplice
 
 _MAX_ERROR_BODY = 1024 * 1024
 _SECONDS_FOR_ERROR_BODY = 2
@@ -77,7 +77,7 @@ class UpstreamResponse:
             case IncompleteStream():
                 return self.broke(Ending.CUT, f"did not finish its answer: {error}")
             case CannotSplice():
-                return self._always_breaks(f"sent what cannot be joined to the answer so far: {error}")
+                return self.broke(Ending.UNJOINABLE, f"sent what cannot be joined to the answer so far: {error}")
             case EventTooLarge():
                 return self._always_breaks(f"sent too much at once: {error}")
         return self.broke(Ending.MALFORMED, f"sent a malformed stream: {error}")

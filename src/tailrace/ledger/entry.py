@@ -12,9 +12,9 @@ from tailrace.protocol.api_error import APIError
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.request import RequestBody
 from tailrace.protocol.usage import Tokens
+from tailrace.recovery.fault import Ending
 from tailrace.recovery.machine import Send
 from tailrace.recovery.policy import Mode
-from tailrace.recovery.table import Method
 
 
 class Entry:
@@ -47,6 +47,9 @@ class Entry:
         """The set may still grow."""
         self._repairs.append(repairs)
 
+    def note_approximate(self) -> None:
+        self._record.approximate = True
+
     def note_first_token(self) -> None:
         self._record.first_token_ms = self._elapsed_ms()
 
@@ -67,13 +70,13 @@ class Entry:
         if not self._meters:
             return self._record
         attempts = [meter.reading() for meter in self._meters]
-        message = next((meter.message for meter in reversed(self._meters) if meter.message), None)
+        used = (meter for meter in reversed(self._meters) if meter.ending is not Ending.UNJOINABLE)
+        message = next((meter.message for meter in used if meter.message), None)
         return replace(
             self._record,
             model=as_name(message and message.model),
             stop_reason=as_name(message and message.stop_reason),
             repairs=sorted({repair for repairs in self._repairs for repair in repairs}),
-            approximate=any(attempt.method is Method.USER_TURN and attempt.status == 200 for attempt in attempts),
             usage=Tokens.total(attempt.usage for attempt in attempts),
             estimated=any(attempt.estimated for attempt in attempts),
             attempts=attempts,

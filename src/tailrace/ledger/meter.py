@@ -38,7 +38,7 @@ class Meter:
         """Its model, stop reason and usage; not its content."""
         self._upstream, self._method, self._body = attempt.upstream, attempt.method, attempt.body
         self._error: RecordedError | None = None
-        self._ending: Ending | None = None
+        self.ending: Ending | None = None
         self._input_estimate: int | None = None
         self._output_is_reported = False
         self._unreported_bytes = 0
@@ -77,7 +77,7 @@ class Meter:
         self.add(MessageStart(message))
 
     def stop(self, ending: Ending, error: APIError | None = None) -> None:
-        self._ending, self._error = ending, RecordedError.of(error)
+        self.ending, self._error = ending, RecordedError.of(error)
         self._count_unseen_time()
 
     def reading(self) -> Attempt:
@@ -89,7 +89,7 @@ class Meter:
             request_id=as_name(self.request_id),
             method=self._method,
             status=self.status,
-            ending=self._ending,
+            ending=self.ending,
             error=self._error,
             usage=usage,
             estimated=estimated,
@@ -97,10 +97,10 @@ class Meter:
         )
 
     def _completed(self, usage: Tokens) -> tuple[Tokens, bool]:
-        if self.message is None and self._ending in _NEVER_RAN:
+        if self.message is None and self.ending in _NEVER_RAN:
             return Tokens(0, 0, 0, 0), False
         reported = usage
-        if usage.input_tokens is None and self._ending is not Ending.COMPLETE:
+        if usage.input_tokens is None and self.ending is not Ending.COMPLETE:
             usage = replace(usage, input_tokens=self._estimate_input())
         if not self._output_is_reported:
             unreported = estimate_tokens(self._output_bytes())

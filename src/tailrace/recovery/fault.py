@@ -27,6 +27,7 @@ class Ending(StrEnum):
     CUT = "cut"
     STALL = "stall"
     MALFORMED = "malformed"
+    UNJOINABLE = "unjoinable"
     ABANDONED = "abandoned"
     INTERRUPTED = "interrupted"
 
@@ -53,7 +54,7 @@ class Fault(Exception):
         advice = self.headers.get("x-should-retry", "").lower()
         if advice == "true":
             return Prospect.ANYWHERE
-        if self.error.type in _ACCOUNT_TYPES or self.error.code in _SPEND_LIMITS:
+        if self.ending is Ending.UNJOINABLE or self.error.type in _ACCOUNT_TYPES or self.error.code in _SPEND_LIMITS:
             return Prospect.ELSEWHERE
         if self.ending is Ending.ERROR_EVENT:
             transient = self.error.type in _TRANSIENT_TYPES

@@ -3,7 +3,7 @@
 _MIN_WORDS = 3
 _MIN_CHARACTERS = 12
 # What a model puts before a quotation of itself.
-_LEAD_IN = " \t\r\n.…"
+_LEAD_IN = ' \t\r\n.…"“«「'
 
 
 class ExactJoin:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tailrace.protocol.blocks import Block, ToolUseBlock
+from tailrace.protocol.blocks import ToolUseBlock
 from tailrace.protocol.events import (
     ContentBlockDelta,
     ContentBlockStart,
@@ -28,6 +28,7 @@ from tailrace.recovery.join import ExactJoin, OverlapJoin
 from tailrace.recovery.policy import Mode, Policy
 from tailrace.recovery.question import Question
 from tailrace.recovery.retries import Retries, is_about_the_request
+from tailrace.recovery.server_tools import is_of_server_tool
 from tailrace.recovery.splice import Splice
 from tailrace.recovery.table import Method, Position, decide
 
@@ -61,13 +62,13 @@ class Recovery:
         jitter: Callable[[], float] = random.random,
     ) -> None:
         self._question, self._policy, self._max_event_size = Question(body, betas), policy, max_event_size
-        self._retries = Retries(policy, fleet, now, jitter)
-        if len(fleet.upstreams) > 1 and self._question.names_server_state:
-            self._retries.stay_on(fleet.upstreams[0])
+        self._retries = Retries(policy, fleet, now, self._question, jitter)
         self._hold = Hold(policy, self._question.streams_eagerly, now)
         self._delivered = Delivered()
         self._outbox: list[Piece] = []
-        self._server_tool_started = False
+        self._server_tool_started = self._tool_call_started = False
+        self.approximate = False
+        """Whether the caller has been given anything that a user turn asked for."""
         self._prefill_refused = False
         self._splice: Splice | None = None
         self._stop: Piece | None = None
@@ -130,10 +131,10 @@ class Recovery:
             self._end_message([] if self.stopped else self._reader.add_stop())
             return None
         self._hold.discard()
-        self._retries.failed(fault, now)
+        prospect = self._retries.failed(fault, now)
         refused_prefill = self.attempt.method is Method.PREFILL and fault.error.status == 400
         self._prefill_refused |= refused_prefill
-        if fault.prospect is Prospect.NOWHERE and not refused_prefill:
+        if prospect is Prospect.NOWHERE and not refused_prefill:
             is_the_callers = self.attempt.body is self._question.body and not self._question.has_thread
             raise fault if is_the_callers and is_about_the_request(fault) else self._retries.verdict()
         position = self._position(fault)
@@ -153,20 +154,23 @@ class Recovery:
         self._stop = None
         if start := self._delivered.start:
             join = OverlapJoin if attempt.method is Method.USER_TURN else ExactJoin
-            self._splice = Splice(start, self._delivered, join(self._delivered.text))
+            more_is_due = self._tool_call_started and attempt.method is not Method.RETRY
+            self._splice = Splice(start, self._delivered, join(self._delivered.text), more_is_due=more_is_due)
 
     def _add(self, piece: Piece, now: float) -> None:
         match piece[0]:
             case MessageStart(message=message):
-                self._server_tool_started |= any(map(_is_of_server_tool, message.content))
+                self._server_tool_started |= any(is_of_server_tool(block.to_dict()) for block in message.content)
             case ContentBlockStart(content_block=block):
-                self._server_tool_started |= _is_of_server_tool(block)
+                self._server_tool_started |= is_of_server_tool(block.to_dict())
+                self._tool_call_started |= type(block) is ToolUseBlock
         for spliced in self._splice.add(piece) if self._splice else (piece,):
             self._deliver(self._hold.add(spliced, now))
 
     def _deliver(self, pieces: list[Piece]) -> None:
         for event, _ in pieces:
             self._delivered.add(event)
+            self.approximate |= self.attempt.method is Method.USER_TURN and type(event) is not Ping
         self._outbox += pieces
 
     def _end_message(self, added: list[Piece]) -> None:
@@ -203,11 +207,3 @@ class Recovery:
         if method is Method.USER_TURN:
             return self._question.with_user_turn(text, self._policy.continue_prompt, spent)
         return self._question.again(spent)
-
-
-def _is_of_server_tool(block: Block) -> bool:
-    if isinstance(block, ToolUseBlock):
-        # The caller of a programmatic call is code that is running on the server.
-        return str((block.caller or {}).get("type", "direct")) != "direct"
-    # By name, so that tools which this version does not know count too.
-    return block.type.endswith(("_tool_use", "_tool_result"))

@@ -23,7 +23,8 @@ class Mode(StrEnum):
 _CONTINUE_PROMPT = (
     "Your answer was cut off by a network fault. Continue it from exactly where it stopped, with no preamble, and do "
     "not mention this message. Begin by repeating its last few words exactly, at least 20 characters; if the whole of "
-    "it is shorter than that, repeat nothing. If it was already complete, add nothing new."
+    "it is shorter than that, repeat nothing. If its text was already complete, add no more text, but make "
+    "any tool call that was to follow."
 )
 
 

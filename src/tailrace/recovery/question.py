@@ -1,5 +1,6 @@
 """What a request allows, and the requests that ask for the rest of its answer. Only what is needed is parsed."""
 
+import re
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -8,22 +9,27 @@ from tailrace.protocol.models import takes_prefill
 from tailrace.protocol.raw_json import array_of, items_of
 from tailrace.protocol.request import RequestBody
 from tailrace.protocol.strict_json import dumps, object_in
+from tailrace.recovery.server_tools import leaves_server_tool_waiting
 
+_FILE = re.compile(rb'"type"\s*+:\s*+"(?:file|container_upload)"')
+_CODE_EXECUTION = re.compile(rb'"type"\s*+:\s*+"code_execution')
 _EAGER_BETA = "fine-grained-tool-streaming"
 # Anthropic defines these, but the caller runs them.
 _CLIENT_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
 
 
 class Question:
-    def __init__(self, body: RequestBody, betas: str) -> None:
+    def __init__(self, body: RequestBody, betas: str = "") -> None:
         self.body = body
         self._betas = betas
 
     @property
-    def names_server_state(self) -> bool:
-        """Only the account that made a thread, container, file or token can use it."""
+    def involves_server_state(self) -> bool:
+        """Only the account that made a thread, container, file or token can use it, now or on the next turn."""
         named = any(map(self.body.has, ("thread", "container", "fallback_credit_token")))
-        return named or "token" in self._object("resumption") or b'"file_id"' in self.body.data
+        makes_container = _CODE_EXECUTION.search(self.body.raw("tools")) is not None
+        has_file = b'"file_id"' in self.body.data and _FILE.search(self.body.data) is not None
+        return named or self._is_resumable or makes_container or has_file
 
     @property
     def has_thread(self) -> bool:
@@ -32,9 +38,8 @@ class Question:
     @property
     def allows_joining(self) -> bool:
         """JSON has to be made in one piece, and a resumption token would be bound to a request of ours."""
-        resumable = self._object("resumption").get("type") == "enabled"
         formatted = self._object("output_config").get("format") or self.body.has("output_format")
-        return not (resumable or formatted or self.body.has("fallback_credit_token"))
+        return not (self._is_resumable or formatted or self.body.has("fallback_credit_token"))
 
     @property
     def offers_server_tools(self) -> bool:
@@ -43,12 +48,9 @@ class Question:
 
     @property
     def resumes_server_tool(self) -> bool:
-        """Whether the last answer ended with a server tool still to run, which starts before any event shows it."""
         turns = (object_in(turn) or {} for turn in reversed(self._turns[-3:]))
         content = next((turn.get("content") for turn in turns if turn.get("role") == "assistant"), None)
-        blocks = _objects_in(content)
-        calls = {str(block.get("id")) for block in blocks if str(block.get("type")).endswith("_tool_use")}
-        return bool(calls - {str(block.get("tool_use_id")) for block in blocks})
+        return leaves_server_tool_waiting(_objects_in(content))
 
     def streams_eagerly(self, tool_name: str) -> bool:
         asked = next((tool.get("eager_input_streaming") for tool in self._tools if tool.get("name") == tool_name), None)
@@ -93,6 +95,10 @@ class Question:
     def _object(self, name: str) -> dict[str, Any]:
         value = self.body.value(name)
         return value if isinstance(value, dict) else {}
+
+    @property
+    def _is_resumable(self) -> bool:
+        return self._object("resumption").get("type") == "enabled"
 
     @cached_property
     def _tools(self) -> list[dict[str, Any]]:

@@ -6,16 +6,28 @@ from collections.abc import Callable
 from tailrace.recovery.fault import FUTILE, Ending, Fault, Prospect
 from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.policy import Mode, Policy
+from tailrace.recovery.question import Question
 
 _LONGEST_BACKOFF = 8.0
+_ADVICE_TO_WAIT = ("retry-after", "retry-after-ms")
 
 
 class Retries:
-    def __init__(self, policy: Policy, fleet: Fleet, now: float, jitter: Callable[[], float] = random.random) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        fleet: Fleet,
+        now: float,
+        question: Question | None,
+        jitter: Callable[[], float] = random.random,
+    ) -> None:
         self._policy, self._fleet, self._jitter = policy, fleet, jitter
         self._candidates = list(fleet.upstreams)
+        if len(self._candidates) > 1 and question and question.involves_server_state:
+            del self._candidates[1:]
         self.upstream = fleet.usable(self._candidates, now)[0]
         """Where the present attempt goes."""
+        self._first_upstream = self.upstream
         self._not_before: dict[str, float] = {}
         self._faults: list[Fault] = []
         self._waited = 0.0
@@ -29,16 +41,20 @@ class Retries:
     def succeeded(self) -> None:
         self._fleet.note_success(self.upstream)
 
-    def failed(self, fault: Fault, now: float) -> None:
+    def failed(self, fault: Fault, now: float) -> Prospect:
         self._faults.append(fault)
         prospect = fault.prospect
-        if prospect is not Prospect.NOWHERE:
+        if prospect is not Prospect.NOWHERE and fault.ending is not Ending.UNJOINABLE:
             self._fleet.note_failure(self.upstream, now)
+        # A spare that lacks the model says nothing of the upstream that it stood in for.
+        if fault.error.status == 404 and self.upstream != self._first_upstream:
+            prospect = Prospect.ELSEWHERE
         if prospect is Prospect.ANYWHERE:
             backoff = min(self._policy.retry_delay * 2 ** (len(self._faults) - 1), _LONGEST_BACKOFF)
             self._not_before[self.upstream] = now + max(backoff * (1 - self._jitter() / 2), fault.retry_after)
         elif prospect is Prospect.ELSEWHERE:
             self._candidates.remove(self.upstream)
+        return prospect
 
     def next_delay(self, now: float) -> float | None:
         """Choose `upstream` for another attempt, and give the seconds to wait before it. None means no more."""
@@ -64,15 +80,15 @@ class Retries:
         if last.ending in (Ending.ABANDONED, Ending.INTERRUPTED):
             return last
         if self._resend_would_harm or last is not first:
-            first.headers |= FUTILE
+            first.headers |= FUTILE | {name: last.headers[name] for name in _ADVICE_TO_WAIT if name in last.headers}
         return first
 
     def after(self, fault: Fault, now: float) -> float:
         """The next delay, for a call that is only ever repeated as it is. Raises the Fault to report."""
-        self.failed(fault, now)
+        prospect = self.failed(fault, now)
         if is_about_the_request(fault):
             raise fault
-        delay = None if fault.prospect is Prospect.NOWHERE else self.next_delay(now)
+        delay = None if prospect is Prospect.NOWHERE else self.next_delay(now)
         if delay is None:
             raise self.verdict()
         return delay

@@ -1,12 +1,12 @@
 """Making a later attempt's events into the rest of the message that the caller has begun to get."""
 
 from collections.abc import Iterator
+from itertools import count
 
 from msgspec.structs import replace
 
 from tailrace.protocol.blocks import CompactionBlock, FallbackBlock, TextBlock
-from tailrace.protocol.deltas import CitationsDelta, TextDelta
-from tailrace.protocol.errors import ProtocolError
+from tailrace.protocol.deltas import TextDelta
 from tailrace.protocol.events import (
     ContentBlockDelta,
     ContentBlockStart,
@@ -21,28 +21,25 @@ from tailrace.protocol.message import Message
 from tailrace.protocol.usage import Usage
 from tailrace.recovery.delivered import Delivered, is_thinking
 from tailrace.recovery.join import ExactJoin, OverlapJoin
+from tailrace.recovery.seam import CannotSplice, Seam
 
 _INPUT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "cache_creation")
-
-
-class CannotSplice(ProtocolError):
-    """The attempt is no fit continuation, though it may be a good answer by itself."""
+_OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 
 
 class Splice:
-    def __init__(self, start: Message, delivered: Delivered, join: ExactJoin | OverlapJoin) -> None:
-        self._start = start
+    def __init__(
+        self, start: Message, delivered: Delivered, join: ExactJoin | OverlapJoin, *, more_is_due: bool
+    ) -> None:
+        """`more_is_due` says that the answer is known to have gone on past what the caller has."""
+        self._start, self._more_is_due = start, more_is_due
         self._earlier_tokens = delivered.tokens
-        self._next_index = delivered.block_count
         self._follows_content = delivered.block_count > 0
+        self._new_index = count(delivered.block_count).__next__
         self._indexes: dict[int, int | None] = {}
-        self._join = join if self._follows_content else None
-        self._joining: int | None = None
-        """The attempt's block whose text goes on from the caller's."""
-        self._open = delivered.open_index
-        self._open_is_blank = delivered.open_block_is_blank
-        self._space = ""
-        self._wrote = self._cited = False
+        """For each of the attempt's blocks but the seam's: its index for the caller, or None if it is dropped."""
+        self._seam = Seam(delivered, join, self._new_index) if self._follows_content else None
+        self._seam_has_begun = False
 
     def add(self, piece: Piece) -> Iterator[Piece]:
         event = piece[0]
@@ -58,22 +55,14 @@ class Splice:
                     raise CannotSplice("the answer came whole in its message_start")
             case MessageDelta():
                 if event.delta.stop_reason:
-                    yield from self._end_join()
+                    yield from self._stop(event.delta.stop_reason)
                 yield replace(event, usage=self._usage(event.usage or Usage()))
-            case ContentBlockStart() | ContentBlockDelta() | ContentBlockStop() if self._follows_content:
-                yield from self._block_event(event)
+            case ContentBlockStart() if self._follows_content:
+                yield from self._start_block(event)
+            case ContentBlockDelta() | ContentBlockStop() if self._follows_content:
+                yield from self._within_block(event)
             case _:
                 yield event
-
-    def _block_event(self, event: ContentBlockStart | ContentBlockDelta | ContentBlockStop) -> Iterator[Event]:
-        if type(event) is ContentBlockStart:
-            yield from self._start_block(event)
-        elif type(event) is ContentBlockStop and event.incomplete:
-            raise CannotSplice("a block was withdrawn")
-        elif event.index not in self._indexes:
-            yield from self._joined_event(event)
-        elif (index := self._indexes[event.index]) is not None:
-            yield replace(event, index=index)
 
     def _start_block(self, event: ContentBlockStart) -> Iterator[Event]:
         block = event.content_block
@@ -82,70 +71,46 @@ class Splice:
         if is_thinking(block):
             # It is signed over a conversation that the caller does not have, and would spoil every later turn.
             self._indexes[event.index] = None
-        elif self._join and self._joining is None and type(block) is TextBlock and not block.citations:
-            self._joining = event.index
-            yield from self._text(self._join.add(block.text))
+        elif self._seam and not self._seam_has_begun and type(block) is TextBlock and not block.citations:
+            self._seam_has_begun = True
+            yield from self._seam.add(TextDelta(block.text))
         else:
-            yield from self._end_join()
-            self._indexes[event.index] = index = self._take_index()
+            yield from self._end_seam()
+            self._indexes[event.index] = index = self._new_index()
             yield replace(event, index=index)
 
-    def _joined_event(self, event: Event) -> Iterator[Event]:
-        match event:
-            case ContentBlockStop():
-                yield from self._end_join()
-            case ContentBlockDelta(delta=TextDelta(text=text)) if self._join:
-                yield from self._text(self._join.add(text))
-            case ContentBlockDelta(delta=CitationsDelta()) if self._join and (self._cited or not self._wrote):
-                # A citation covers its whole block, and comes ahead of the text.
-                if not self._cited:
-                    yield from self._close()
-                    yield self._start_text(TextBlock(citations=[]))
-                    self._cited = True
-                assert self._open is not None
-                yield replace(event, index=self._open)
-            case _:
-                raise CannotSplice("the text to be joined has late citations or other additions")
+    def _within_block(self, event: ContentBlockDelta | ContentBlockStop) -> Iterator[Event]:
+        if type(event) is ContentBlockStop and event.incomplete:
+            raise CannotSplice("a block was withdrawn")
+        if event.index in self._indexes:
+            if (index := self._indexes[event.index]) is not None:
+                yield replace(event, index=index)
+        elif self._seam is None:
+            raise CannotSplice("its blocks overlap")
+        elif type(event) is ContentBlockDelta:
+            yield from self._seam.add(event.delta)
+        elif self._seam.has_news:
+            # With no news yet, what comes next decides whether the text may end here.
+            yield from self._end_seam()
 
-    def _text(self, text: str) -> Iterator[Event]:
-        # The API takes back no blank block, so a new one opens only with something to show.
-        self._space += text
-        if self._open is None:
-            if not text.strip():
-                return
-            yield self._start_text(TextBlock())
-        if self._space:
-            self._open_is_blank &= not text.strip()
-            text, self._space, self._wrote = self._space, "", True
-            assert self._open is not None
-            yield ContentBlockDelta(self._open, TextDelta(text))
+    def _stop(self, reason: str) -> Iterator[Event]:
+        if (seam := self._seam) and not seam.has_news and reason in _OUT_OF_ROOM:
+            raise CannotSplice("it ran out of tokens before it added anything")
+        last = list(self._end_seam())
+        if seam and not seam.has_news and self._more_is_due and reason != "refusal":
+            raise CannotSplice("it ended without the tool call that had begun")
+        yield from last
 
-    def _end_join(self) -> Iterator[Event]:
-        if self._join:
-            yield from self._text(self._join.flush())
-            self._join = None
-            yield from self._close()
-
-    def _start_text(self, block: TextBlock) -> Event:
-        self._open, self._open_is_blank = self._take_index(), True
-        return ContentBlockStart(self._open, block)
-
-    def _close(self) -> Iterator[Event]:
-        if self._open is not None:
-            if self._open_is_blank:
-                raise CannotSplice("no text came for the open block")
-            yield ContentBlockStop(self._open)
-
-    def _take_index(self) -> int:
-        self._next_index += 1
-        return self._next_index - 1
+    def _end_seam(self) -> Iterator[Event]:
+        seam, self._seam = self._seam, None
+        return seam.end() if seam else iter(())
 
     def _usage(self, usage: Usage) -> Usage:
         # Clients read the input as the size of their context, so it stays what message_start said.
-        # Some relays have only zeros there, and count at the end.
         first = self._start.usage or Usage()
         inputs = {name: getattr(first, name) for name in _INPUT_FIELDS}
         if not any(inputs.values()):
+            # Some relays have only zeros there, and count at the end.
             inputs = {}
-        output = usage.output_tokens
-        return replace(usage, **inputs, iterations=None, output_tokens=self._earlier_tokens + (output or 0))
+        output = self._earlier_tokens + (usage.output_tokens or 0)
+        return replace(usage, **inputs, iterations=None, output_tokens=output)

@@ -1,0 +1,26 @@
+"""Signs that a tool may have run on the server. Such a request is never sent again."""
+
+from typing import Any
+
+
+def is_of_server_tool(block: dict[str, Any]) -> bool:
+    kind, caller = str(block.get("type")), block.get("caller")
+    if kind == "tool_use":
+        # The caller of a programmatic call is code that is running on the server.
+        return isinstance(caller, dict) and caller.get("type", "direct") != "direct"
+    # By name, so that tools which this version does not know count too.
+    return kind.endswith(("_tool_use", "_tool_result"))
+
+
+def leaves_server_tool_waiting(turn: list[dict[str, Any]]) -> bool:
+    """Whether one goes on as soon as this assistant turn is sent back, before any event shows it."""
+    blocks = [block for block in turn if is_of_server_tool(block)]
+    answered = {str(block.get("tool_use_id")) for block in blocks}
+    calls = (block for block in blocks if "id" in block)
+    # A programmatic call whose code has its result in the same turn is over.
+    return any(str(_caller_id(call) or call["id"]) not in answered for call in calls)
+
+
+def _caller_id(call: dict[str, Any]) -> Any:
+    caller = call.get("caller")
+    return caller.get("tool_id") if isinstance(caller, dict) else None
