@@ -1,5 +1,6 @@
-"""The typed events, blocks, deltas and usage of the Messages API."""
+"""The typed events, blocks, deltas and usage of the Messages API, and what the library reports beside them."""
 
+from tailrace.metering.attempt import Attempt
 from tailrace.protocol.blocks import (
     AdvisorToolResultBlock,
     BashCodeExecutionToolResultBlock,
@@ -51,11 +52,14 @@ from tailrace.protocol.events import (
     Ping,
     UnknownEvent,
 )
-from tailrace.protocol.message import Message
+from tailrace.protocol.message import Message, MessageTokensCount
+from tailrace.protocol.partial_values import PartialArray, PartialObject, PartialString
+from tailrace.protocol.preview import InputPreview, NewText
 from tailrace.protocol.usage import Iteration, Tokens, Usage
 
 __all__ = [
     "AdvisorToolResultBlock",
+    "Attempt",
     "BashCodeExecutionToolResultBlock",
     "Block",
     "Citation",
@@ -75,6 +79,7 @@ __all__ = [
     "FallbackModel",
     "IncompleteBlock",
     "InputJSONDelta",
+    "InputPreview",
     "Iteration",
     "MCPToolListingBlock",
     "MCPToolResultBlock",
@@ -84,6 +89,11 @@ __all__ = [
     "MessageDelta",
     "MessageStart",
     "MessageStop",
+    "MessageTokensCount",
+    "NewText",
+    "PartialArray",
+    "PartialObject",
+    "PartialString",
     "Ping",
     "RedactedThinkingBlock",
     "ServerToolUseBlock",

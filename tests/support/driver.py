@@ -3,13 +3,12 @@
 import json
 
 from tailrace.protocol.api_error import APIError
-from tailrace.protocol.errors import IncompleteStream, StreamError
+from tailrace.protocol.errors import StreamError
 from tailrace.protocol.request import RequestBody
-from tailrace.recovery.fault import Ending, Fault
+from tailrace.recovery.fault import Ending, Fault, fault_for
 from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.machine import Recovery
 from tailrace.recovery.policy import Mode, Policy
-from tailrace.recovery.seam import CannotSplice
 
 PREFILL_MODEL, CURRENT_MODEL = "claude-haiku-4-5", "claude-sonnet-5-6"
 RESET = object()
@@ -88,11 +87,8 @@ class Run:
                     raise Fault(Ending.CUT, APIError.new(502, "reset")) if part is RESET else part
                 self.feed(part)
             self.machine.finish()
-        except APIError as error:
-            raise Fault(Ending.ERROR_EVENT, error) from error
         except StreamError as error:
-            ending = {IncompleteStream: Ending.CUT, CannotSplice: Ending.UNJOINABLE}.get(type(error), Ending.MALFORMED)
-            raise Fault(ending, APIError.new(502, str(error))) from error
+            raise fault_for(error, "The upstream") from error
 
     def _fail(self, fault):
         try:

@@ -8,9 +8,9 @@ from cyclopts import Parameter, validators
 
 from tailrace.cli.ask_call import streaming
 from tailrace.cli.ask_display import Display
-from tailrace.cli.ask_input import read_api_key, read_base_url, read_prompt, read_tools
+from tailrace.cli.ask_input import read_prompt, read_tools, read_url_and_key
+from tailrace.client.options import ModeName
 from tailrace.problems import BadInput
-from tailrace.protocol.assembly import Assembler
 
 
 def _not_a_flag(_: type, prompt: str | None) -> None:
@@ -29,6 +29,7 @@ def ask(
     think: bool = False,
     tools: Path | None = None,
     base_url: str | None = None,
+    recovery: ModeName | None = None,
     idle_timeout: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=86400))] = 600,
 ) -> None:
     """Stream an answer in the terminal. The key comes from `ANTHROPIC_API_KEY`.
@@ -49,10 +50,12 @@ def ask(
         A JSON file of tool definitions. Calls are shown, never run.
     base_url
         Where the API is. The default is `ANTHROPIC_BASE_URL`, then the Claude API.
+    recovery
+        What to do when the answer breaks. The default is a gateway's own choice, and otherwise `safe`.
     idle_timeout
-        Give up after this many seconds without a byte. An answer that keeps coming has no time limit.
+        Give an attempt up after this many seconds without a byte. An answer that keeps coming has no time limit.
     """
-    url, api_key = read_base_url(base_url), read_api_key()
+    url, api_key = read_url_and_key(base_url)
     request: dict[str, Any] = {"model": model, "max_tokens": max_tokens, "stream": True}
     if system:
         request["system"] = system
@@ -63,16 +66,11 @@ def ask(
         request["tools"] = read_tools(tools)
     request["messages"] = [{"role": "user", "content": read_prompt(prompt)}]
 
-    assembler = Assembler()
-    with streaming(url, api_key, request, idle_timeout) as (chunks, sent_at):
-        display = Display(assembler, sent_at)
+    with streaming(url, api_key, request, idle_timeout, recovery) as stream:
+        display = Display(stream)
         try:
-            for event in assembler.events(chunks):
+            for event in stream:
                 display.show(event)
-                # A server may keep the connection open after the ending.
-                if event.type in ("message_stop", "error"):
-                    break
-            message = assembler.finish()
         finally:
             display.close()
-    display.summarise(message)
+    display.summarise()

@@ -1,12 +1,11 @@
 """How `tailrace ask` shows an answer: its text on stdout, and everything else on stderr."""
 
-import codecs
 import json
-import time
 
 from rich.console import Console
 
-from tailrace.protocol.assembly import Assembler
+from tailrace.client.stream import MessageStream
+from tailrace.protocol.halves import WholeCharacters
 from tailrace.text import one_line, printable
 from tailrace.types import (
     Block,
@@ -14,23 +13,20 @@ from tailrace.types import (
     ContentBlockStart,
     ContentBlockStop,
     Event,
-    Message,
     MessageStart,
     TextBlock,
     TextDelta,
     ThinkingBlock,
     ThinkingDelta,
-    Tokens,
     ToolCall,
 )
 
 
 class Display:
-    def __init__(self, assembler: Assembler, sent_at: float) -> None:
-        self._assembler, self._sent_at = assembler, sent_at
+    def __init__(self, stream: MessageStream) -> None:
+        self._stream = stream
         self._screen = _Screen()
         self._open: set[int] = set()
-        self._first_token: float | None = None
 
     def show(self, event: Event) -> None:
         match event:
@@ -42,8 +38,6 @@ class Display:
                 self._open.add(event.index)
                 self._start(event.content_block)
             case ContentBlockDelta(delta=delta):
-                if self._first_token is None:
-                    self._first_token = time.monotonic() - self._sent_at
                 if isinstance(delta, TextDelta):
                     self._screen.answer(delta.text)
                 elif isinstance(delta, ThinkingDelta):
@@ -60,16 +54,22 @@ class Display:
             self._close_block(index)
         self._screen.end_line()
 
-    def summarise(self, message: Message) -> None:
-        tokens = message.usage.billed() if message.usage else Tokens()
+    def summarise(self) -> None:
+        stream = self._stream
+        message, tokens, first_token = stream.current_message_snapshot, stream.usage, stream.time_to_first_token
         facts = {
             "input tokens": tokens.input_tokens,
             "written to cache": tokens.cache_creation_input_tokens or None,
             "read from cache": tokens.cache_read_input_tokens or None,
             "output tokens": tokens.output_tokens,
-            "s to first token": None if self._first_token is None else f"{self._first_token:.2f}",
+            "s to first token": None if first_token is None else f"{first_token:.2f}",
+            "attempts": len(stream.attempts) if len(stream.attempts) > 1 else None,
         }
         known = [f"{value} {name}" for name, value in facts.items() if value is not None]
+        if any(attempt.estimated for attempt in stream.attempts):
+            known.append("tokens partly estimated")
+        if stream.approximate:
+            known.append("text joined approximately")
         self._screen.heading(", ".join([message.model, str(message.stop_reason), *known]), "dim")
 
     def _start(self, block: Block) -> None:
@@ -86,8 +86,7 @@ class Display:
 
     def _close_block(self, index: int) -> None:
         self._open.remove(index)
-        if message := self._assembler.snapshot():
-            self._end(message.content[index])
+        self._end(self._stream.current_message_snapshot.content[index])
 
     def _end(self, block: Block) -> None:
         # An input is shown only now, when it is known whether it is one.
@@ -104,8 +103,7 @@ class _Screen:
     def __init__(self) -> None:
         self._stderr = Console(stderr=True, highlight=False)
         self._in_answer = self._in_aside = False
-        # A relay that counts in UTF-16 can put the two halves of a character in different deltas.
-        self._halves = codecs.getincrementaldecoder("utf-16-le")("replace")
+        self._characters = WholeCharacters()
 
     def answer(self, fragment: str) -> None:
         if text := self._printable(fragment):
@@ -139,4 +137,4 @@ class _Screen:
             self._stderr.out()
 
     def _printable(self, fragment: str) -> str:
-        return printable(self._halves.decode(fragment.encode("utf-16-le", "surrogatepass")))
+        return printable(self._characters.add(fragment))

@@ -5,27 +5,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from tailrace.client.endpoint import read_base_url, read_secret
 from tailrace.problems import BadInput
 from tailrace.protocol.strict_json import loads
-from tailrace.settings.values import BaseURL
 
 
-def read_api_key() -> str:
-    key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
+def read_url_and_key(url_flag: str | None) -> tuple[str, str]:
+    try:
+        url = read_base_url(url_flag, "--base-url")
+        key = read_secret(os.environ.get("ANTHROPIC_API_KEY"), "ANTHROPIC_API_KEY")
+    except ValueError as error:
+        raise BadInput(str(error)) from error
     if not key:
         raise BadInput("ANTHROPIC_API_KEY is not set; give it a gateway's key or a Claude API key")
-    # The HTTP library would refuse it too, but its error quotes the key.
-    if not (key.isascii() and key.isprintable()):
-        raise BadInput("ANTHROPIC_API_KEY holds a character that no key has; copy the key again")
-    return key
-
-
-def read_base_url(flag: str | None) -> BaseURL:
-    value = os.environ.get("ANTHROPIC_BASE_URL", "https://api.anthropic.com") if flag is None else flag
-    try:
-        return BaseURL.read(value)
-    except ValueError as error:
-        raise BadInput(f"{'ANTHROPIC_BASE_URL' if flag is None else '--base-url'}: {error}") from error
+    return url, key
 
 
 def read_prompt(argument: str | None) -> str:

@@ -12,14 +12,11 @@ from tailrace.gateway.upstream import Call
 from tailrace.gateway.upstream_response import UpstreamResponse
 from tailrace.gateway.watchdog import Watchdog
 from tailrace.ledger.entry import Entry
-from tailrace.ledger.meter import Meter
+from tailrace.metering.meter import Meter
+from tailrace.protocol.document import check_finished, read_envelope
 from tailrace.protocol.errors import StreamError
-from tailrace.protocol.message import Message
 from tailrace.recovery.fault import Ending, Fault
-from tailrace.recovery.machine import Recovery, Send
-
-# Seeing the body's end lets the connection be used again, and shows what trails the message.
-_SECONDS_TO_LINGER = 0.25
+from tailrace.recovery.machine import SECONDS_TO_LINGER, Recovery, Send
 
 _log = logging.getLogger("tailrace.gateway")
 
@@ -100,7 +97,7 @@ class Pump:
             if recovery.has_output:
                 await self._flush()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_SECONDS_TO_LINGER):
+            async with asyncio.timeout(SECONDS_TO_LINGER):
                 while recovery.stopped and (chunk := await response.read_some()):
                     recovery.feed(chunk, self._now(), observe)
 
@@ -111,13 +108,8 @@ class Pump:
 
     async def _fetch_message(self, response: UpstreamResponse, meter: Meter) -> None:
         document, fields = await response.read_document(self._services.settings.max_body_size)
-        try:
-            message = Message.from_dict(fields | {"content": []})
-        except ValueError as error:
-            raise response.broke(Ending.MALFORMED, f"sent a malformed message: {error}") from error
-        meter.add_document(message, len(document))
-        if not message.stop_reason or not isinstance(fields.get("content"), list):
-            raise response.broke(Ending.MALFORMED, "answered with JSON that is not a finished message")
+        meter.add_document(read_envelope(fields), len(document))
+        check_finished(fields)
         self._document = document
 
     async def _complete(self) -> None:

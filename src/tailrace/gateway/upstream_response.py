@@ -10,20 +10,21 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from tailrace.platforms.anthropic import OperatorFault, Upstream
-from tailrace.protocol.api_error import APIError, reports_error
-from tailrace.protocol.errors import IncompleteStream, StreamError
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.document import MAX_ERROR_BODY, read_object, too_large
+from tailrace.protocol.errors import StreamError
 from tailrace.protocol.repairs import Repair
-from tailrace.protocol.sse import EventTooLarge
-from tailrace.protocol.strict_json import object_in
-from tailrace.recovery.fault import FUTILE, Ending, Fault
-from tailrace.recovery.seam import CannotSplice
+from tailrace.recovery.fault import FUTILE, Ending, Fault, fault_for
 
-_MAX_ERROR_BODY = 1024 * 1024
 _SECONDS_FOR_ERROR_BODY = 2
 
 
 def fault_of(upstream: Upstream, ending: Ending, how: str, headers: Mapping[str, str] = {}) -> Fault:
-    return Fault(ending, APIError.new(502, f'The upstream "{upstream.name}" {how}.'), headers)
+    return Fault(ending, APIError.new(502, f"{_named(upstream)} {how}."), headers)
+
+
+def _named(upstream: Upstream) -> str:
+    return f'The upstream "{upstream.name}"'
 
 
 class UpstreamResponse:
@@ -53,13 +54,12 @@ class UpstreamResponse:
     async def read_document(self, limit: int) -> tuple[bytes, dict[str, Any]]:
         """The body of a successful call that is not a stream, and the JSON object in it."""
         body = await self._read_all(limit)
-        fields = object_in(body)
-        if fields is None:
-            raise self.broke(Ending.CUT, "answered with something that is not a whole JSON object")
-        if reports_error(fields):
-            self.repairs.add(Repair.ERROR_BODY)
-            raise self._reported(Ending.ERROR_EVENT, body, None)
-        return body, fields
+        try:
+            return body, read_object(body)
+        except StreamError as error:
+            if isinstance(error, APIError):
+                self.repairs.add(Repair.ERROR_BODY)
+            raise self.explain(error) from error
 
     async def raise_for_status(self) -> None:
         if self.status != 200:
@@ -67,26 +67,16 @@ class UpstreamResponse:
             # The status is worth passing on even if its explanation is lost.
             with suppress(Fault, TimeoutError):
                 async with asyncio.timeout(_SECONDS_FOR_ERROR_BODY):
-                    body = await self._read_all(_MAX_ERROR_BODY)
+                    body = await self._read_all(MAX_ERROR_BODY)
             raise self._reported(Ending.HTTP_ERROR, body, self.status)
 
     def explain(self, error: StreamError) -> Fault:
-        match error:
-            case APIError():
-                return self._reported(Ending.ERROR_EVENT, error.body, None)
-            case IncompleteStream():
-                return self.broke(Ending.CUT, f"did not finish its answer: {error}")
-            case CannotSplice():
-                return self.broke(Ending.UNJOINABLE, f"sent what cannot be joined to the answer so far: {error}")
-            case EventTooLarge():
-                return self._always_breaks(f"sent too much at once: {error}")
-        return self.broke(Ending.MALFORMED, f"sent a malformed stream: {error}")
+        if isinstance(error, APIError):
+            return self._reported(Ending.ERROR_EVENT, error.body, None)
+        return fault_for(error, _named(self._upstream), self.headers)
 
     def broke(self, ending: Ending, how: str) -> Fault:
         return fault_of(self._upstream, ending, how, self.headers)
-
-    def _always_breaks(self, how: str) -> Fault:
-        return fault_of(self._upstream, Ending.MALFORMED, how, self.headers | FUTILE)
 
     def _reported(self, ending: Ending, body: bytes, status: int | None) -> Fault:
         error = self._upstream.error_for_caller(body, status, self.headers)
@@ -96,7 +86,7 @@ class UpstreamResponse:
         body = io.BytesIO()
         while chunk := await self.read_some():
             if body.tell() + len(chunk) > limit:
-                raise self._always_breaks(f"answered with more than {limit:,} bytes")
+                raise self.explain(too_large(limit))
             body.write(chunk)
         return body.getvalue()
 

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from tailrace.ledger.meter import Meter
-from tailrace.ledger.record import Outcome, Record, RecordedError, as_name
+from tailrace.ledger.record import Outcome, Record
+from tailrace.metering.attempt import RecordedError, as_name
+from tailrace.metering.meter import Meter
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.request import RequestBody

@@ -26,6 +26,9 @@ _TYPE_OF_STATUS = {status: kind for kind, status in STATUS_OF_TYPE.items()} | {4
 class APIError(StreamError):
     """The API reported a failure."""
 
+    type: str
+    status: int
+
     def __init__(self, body: bytes, status: int | None = None) -> None:
         """`body` is an error envelope; anything else raises ValueError."""
         super().__init__(body, status)
@@ -66,6 +69,11 @@ class APIError(StreamError):
         if not isinstance(message, str):
             message = f"HTTP {status}, with no error message" if status else "an error with no message"
         return cls.new(status or STATUS_OF_TYPE.get(kind, 500), message, kind if kind in STATUS_OF_TYPE else None)
+
+    @property
+    def status_code(self) -> int:
+        """The official SDK's name for `status`."""
+        return self.status
 
     def as_event(self) -> bytes:
         return encode_frame("error", self.body.strip())

@@ -1,16 +1,13 @@
-"""From events to the message that they spell."""
+"""From the bytes of a stream to its message."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from msgspec.structs import replace
-
-from tailrace.protocol.blocks import Block, IncompleteBlock
-from tailrace.protocol.draft import Draft
+from tailrace.protocol.builder import MessageBuilder
 from tailrace.protocol.errors import IncompleteStream, StreamError
-from tailrace.protocol.events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event, MessageStart
-from tailrace.protocol.fold import fold_envelope
+from tailrace.protocol.events import Event
 from tailrace.protocol.message import Message
+from tailrace.protocol.preview import InputPreview
 from tailrace.protocol.reader import EventReader
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.sse import DEFAULT_MAX_EVENT_SIZE
@@ -21,10 +18,7 @@ class Assembler:
 
     def __init__(self, max_event_size: int = DEFAULT_MAX_EVENT_SIZE) -> None:
         self._reader = EventReader(max_event_size)
-        self._envelope: Message | None = None
-        self._blocks: list[Block] = []
-        self._drafts: dict[int, Draft] = {}
-        self._incomplete: list[IncompleteBlock] | None = None
+        self._builder = MessageBuilder()
         self._unread: Iterator[Event] = iter(())
 
     @property
@@ -72,12 +66,11 @@ class Assembler:
 
     def snapshot(self) -> Message | None:
         """The message so far, or None before `message_start`."""
-        if self._envelope is None:
-            return None
-        content = self._blocks.copy()
-        for index, draft in self._drafts.items():
-            content[index] = draft.cut()
-        return replace(self._envelope, content=content, incomplete_content=self._incomplete)
+        return self._builder.snapshot()
+
+    def preview(self, index: int) -> InputPreview:
+        """The input so far of the tool call that is open at `index`."""
+        return self._builder.preview(index)
 
     def _catch_up(self) -> None:
         for _ in self._unread:
@@ -86,31 +79,11 @@ class Assembler:
     def _fold(self, chunk: bytes) -> Iterator[Event]:
         try:
             for event, _ in self._reader.feed(chunk):
-                if type(event) is ContentBlockDelta:
-                    self._drafts[event.index].add(event.delta)
-                else:
-                    self._add(event)
+                self._builder.add(event)
                 yield event
         except StreamError as error:
             error.partial = self.snapshot()
             raise
-
-    def _add(self, event: Event) -> None:
-        self._envelope = fold_envelope(self._envelope, event)
-        match event:
-            case MessageStart(message=message):
-                self._blocks = message.content.copy()
-                self._incomplete = message.incomplete_content
-            case ContentBlockStart():
-                self._blocks.append(event.content_block)
-                self._drafts[event.index] = Draft(event.content_block)
-                if self._incomplete:
-                    self._incomplete = []
-            case ContentBlockStop(incomplete=True):
-                self._blocks.pop()
-                self._incomplete = self._drafts.pop(event.index).withdrawn()
-            case ContentBlockStop():
-                self._blocks[event.index] = self._drafts.pop(event.index).closed()
 
 
 def assemble(chunks: Iterable[bytes], *, max_event_size: int = DEFAULT_MAX_EVENT_SIZE) -> Message:

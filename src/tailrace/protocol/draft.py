@@ -21,6 +21,8 @@ from tailrace.protocol.deltas import (
     TextDelta,
     ThinkingDelta,
 )
+from tailrace.protocol.halves import join_fragments
+from tailrace.protocol.preview import InputPreview, InputPreviewer
 from tailrace.protocol.strict_json import object_in
 from tailrace.protocol.wire import read_member
 
@@ -34,6 +36,8 @@ class Draft:
         self._replaced: dict[str, Any] = {}
         self._citations: list[dict[str, Any]] = []
         self._input: list[str] = []
+        self._previewer: InputPreviewer | None = None
+        self._previewed = 0
 
     def add(self, delta: Delta) -> None:
         if type(delta) is TextDelta:
@@ -54,6 +58,14 @@ class Draft:
             name = self._start.type
             if isinstance(fragment := delta.extra.get(name), str):
                 self._appended[name].append(fragment)
+
+    def preview(self) -> InputPreview:
+        """Fragments are parsed only now, so a caller who never asks pays nothing."""
+        if self._previewer is None:
+            call = self._start.to_dict()
+            self._previewer = InputPreviewer(name=call.get("name", ""), id=call.get("id", ""))
+        unseen, self._previewed = self._input[self._previewed :], len(self._input)
+        return self._previewer.feed("".join(unseen))
 
     def closed(self) -> Block:
         fields = self._fields()
@@ -109,9 +121,3 @@ def _invalid(raw: str) -> dict[str, Any]:
 def _block(fields: dict[str, Any]) -> Block:
     block: Block = read_member(fields, Block)
     return block
-
-
-def join_fragments(fragments: list[str]) -> str:
-    text = "".join(fragments)
-    # A relay that counts in UTF-16 can put the two halves of a character in different deltas.
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

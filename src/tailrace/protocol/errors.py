@@ -1,5 +1,7 @@
 """The ways in which a stream is not a message."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -11,6 +13,13 @@ class StreamError(Exception):
 
     partial: "Message | None" = None
     """What had arrived, or None if not even `message_start` had."""
+    status: int | None = None
+    type: str | None = None
+    request_id: str | None = None
+    headers: Mapping[str, str] = MappingProxyType({})
+    """Those of the response, where a client made the call."""
+    retry_after: float | None = None
+    """The seconds that the server asked a client to wait."""
 
 
 class IncompleteStream(StreamError):

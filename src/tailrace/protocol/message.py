@@ -1,10 +1,11 @@
 """A message, whole or partial."""
 
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
 from tailrace.protocol.blocks import Block, IncompleteBlock, TextBlock
+from tailrace.protocol.replay import as_param, replayable_blocks, standing_blocks
 from tailrace.protocol.usage import Usage
 from tailrace.protocol.wire import Wire
 
@@ -29,3 +30,16 @@ class Message(Wire):
     def text(self) -> str:
         """The text blocks, joined."""
         return "".join(block.text for block in self.content if isinstance(block, TextBlock))
+
+    def to_param(self) -> dict[str, Any]:
+        """The message as an entry of a later request's `messages`."""
+        return {"role": self.role, "content": [as_param(block) for block in standing_blocks(self.content)]}
+
+    def replay_safe(self) -> Self:
+        """A copy that ends before any unfinished thinking and any call with no result. Its content may be empty."""
+        return msgspec.structs.replace(self, content=replayable_blocks(self.content), incomplete_content=None)
+
+
+class MessageTokensCount(Wire):
+    input_tokens: int
+    context_management: dict[str, Any] | None = None

@@ -1,19 +1,14 @@
 """From one frame to one event, allowing for the dialects of relays and compatible servers."""
 
-import msgspec
-
 from tailrace.protocol.api_error import APIError, reports_error
-from tailrace.protocol.deltas import InputJSONDelta, TextDelta, ThinkingDelta
 from tailrace.protocol.errors import ProtocolError
-from tailrace.protocol.events import EVENT_TYPES, ContentBlockDelta, Piece, UnknownEvent, encode_event, event_from_dict
+from tailrace.protocol.events import EVENT_TYPES, Piece, UnknownEvent, encode_event, event_from_dict
 from tailrace.protocol.repairs import Repair
+from tailrace.protocol.runs import plain_delta
 from tailrace.protocol.sse import Frame, encode_frame
 from tailrace.protocol.strict_json import loads, object_in
 
 _UNNAMED = "message"
-_decode_block_delta = msgspec.json.Decoder(ContentBlockDelta).decode
-# These have no field whose null must be told from its absence.
-_SIMPLE_DELTAS = frozenset({TextDelta, InputJSONDelta, ThinkingDelta})
 
 
 def parse_frame(frame: Frame, repairs: set[Repair]) -> Piece | None:
@@ -21,15 +16,12 @@ def parse_frame(frame: Frame, repairs: set[Repair]) -> Piece | None:
 
     The bytes are the frame's own, unless something was added to `repairs`.
     """
-    # Nearly every frame is a simple delta, which msgspec types and checks in one pass.
-    if frame.event == "content_block_delta" and frame.data.startswith(b'{"type"'):
-        try:
-            event = _decode_block_delta(frame.data)
-        except (ValueError, RecursionError):
-            pass
-        else:
-            if type(event.delta) in _SIMPLE_DELTAS:
-                return event, frame.raw
+    if (
+        frame.event == "content_block_delta"
+        and frame.data.startswith(b'{"type"')
+        and (event := plain_delta(frame.data))
+    ):
+        return event, frame.raw
     try:
         return _parse_any(frame, repairs)
     except ValueError as cause:

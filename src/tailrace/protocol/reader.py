@@ -1,6 +1,6 @@
 """From the bytes of a response to events that are known to make one message."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from tailrace.protocol.events import (
 from tailrace.protocol.message import Message
 from tailrace.protocol.parse import parse_frame
 from tailrace.protocol.repairs import Repair
+from tailrace.protocol.runs import DELTA_FRAME, DELTA_FRAMES, Lane, is_plain, merged, plain_delta
 from tailrace.protocol.sequence import Sequence
 from tailrace.protocol.sse import BOM, DEFAULT_MAX_EVENT_SIZE, EventTooLarge, Frame, SSEDecoder
 from tailrace.protocol.strict_json import object_in
@@ -77,6 +78,20 @@ class EventReader:
             self._error = error
             raise
 
+    def feed_in_runs(self, chunk: bytes) -> Iterable[Piece]:
+        """As `feed`, but faster: like deltas that stand together may come as one piece, whose bytes are a `Run`."""
+        if 13 in chunk:
+            return self.feed(chunk)
+        alone = DELTA_FRAME.fullmatch(chunk)
+        if alone and (event := plain_delta(alone[1])) and self._skips_decoder(event, chunk):
+            return ((event, chunk),)
+        return self._feed_around_runs(chunk)
+
+    def lane_after(self, event: ContentBlockDelta) -> Lane | None:
+        """It may take the chunks that come next, until one has to be fed here."""
+        fits = is_plain(event) and self._skips_decoder(event, b"")
+        return Lane(event, self._decoder.max_event_size) if fits else None
+
     def close(self) -> list[Piece]:
         """Mark the end of the bytes. Returns `message_stop` if that is all that was missing."""
         if self.sequence.ended and self._decoder.unfinished.strip():
@@ -95,6 +110,22 @@ class EventReader:
         stop = MessageStop()
         self.sequence.add(stop)
         return [(stop, encode_event(stop))]
+
+    def _feed_around_runs(self, chunk: bytes) -> Iterator[Piece]:
+        position = 0
+        for frames in DELTA_FRAMES.finditer(chunk):
+            yield from self.feed(chunk[position : frames.start()])
+            position = frames.start()
+            if (piece := merged(frames[0])) and self._skips_decoder(*piece):
+                position = frames.end()
+                yield piece
+        yield from self.feed(chunk[position:])
+
+    def _skips_decoder(self, delta: ContentBlockDelta, raw: bytes) -> bool:
+        """Whether `feed` would take these frames as they are. Deltas change nothing in the sequence."""
+        decoder = self._decoder
+        in_place = decoder.between_frames and not self._error and len(raw) <= decoder.max_event_size
+        return in_place and self.sequence.takes(delta)
 
     def _mend(self, event: Event, raw: bytes) -> Piece | None:
         # Stock clients crash without usage, so the bytes get placeholders. The event keeps the counts unknown.

@@ -17,10 +17,11 @@ _MAX_FIELDS = 1000
 class RequestBody:
     """Raises a 400 for a body that we and the upstream might not read alike."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, model: str | None = None) -> None:
+        """`model` is for a platform that has it in the URL."""
         self.data = data.removeprefix(BOM)
         self._fields = _top_level(self.data)
-        model = self._field("model", str, "a string")
+        model = model or self._field("model", str, "a string")
         if model is None:
             raise APIError.new(400, "model: Field required")
         self.model = model
@@ -42,7 +43,7 @@ class RequestBody:
 
     def changed(self, fields: Mapping[str, bytes]) -> Self:
         """Every other field keeps its bytes and its place."""
-        return type(self)(object_of({**self._fields, **fields}))
+        return type(self)(object_of({**self._fields, **fields}), self.model)
 
     def _field(self, name: str, kind: type[_T], expected: str) -> _T | None:
         try:

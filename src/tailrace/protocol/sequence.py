@@ -55,11 +55,15 @@ class Sequence:
         """Whether nothing but `message_stop` is still to come."""
         return self._stop_is_latest and not self.open_blocks
 
+    def takes(self, event: ContentBlockDelta) -> bool:
+        block = self.open_blocks.get(event.index)
+        return block is not None and isinstance(block, _BLOCKS_FOR_DELTA[type(event.delta)]) and not self.ended
+
     def add(self, event: Event) -> None:
         """Advance by one event, or raise a StreamError if it cannot come here."""
         if type(event) is ContentBlockDelta:
-            block = self.open_blocks.get(event.index) or self._open_block(event)
-            if not isinstance(block, _BLOCKS_FOR_DELTA[type(event.delta)]):
+            if not self.takes(event):
+                block = self._open_block(event)
                 raise ProtocolError(f"{event.delta.type} cannot go into block {event.index}, which is {block.type}")
             return
         match event:

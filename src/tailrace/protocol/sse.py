@@ -58,7 +58,8 @@ class SSEDecoder:
         self._id = ""
         self._first_line = True
         self._after_cr = False
-        self._between_frames = False
+        self.between_frames = False
+        """Whether the last byte ended a frame, so that whole frames can be read without the decoder."""
         self._overflowed = False
 
     @property
@@ -77,7 +78,7 @@ class SSEDecoder:
         position, size = 0, len(chunk)
         only_lf = 13 not in chunk
         while position < size:
-            if self._between_frames and only_lf and (usual := _USUAL_FRAME.match(chunk, position)):
+            if self.between_frames and only_lf and (usual := _USUAL_FRAME.match(chunk, position)):
                 raw, name, data = usual.group(0, 1, 2)
                 if len(raw) <= self.max_event_size:
                     frames.append(Frame(name.decode(), data, self.last_id, raw))
@@ -87,7 +88,7 @@ class SSEDecoder:
         return frames
 
     def _read_line(self, chunk: bytes, position: int, frames: list[Frame]) -> int:
-        self._between_frames = False
+        self.between_frames = False
         after_cr, self._after_cr = self._after_cr, False
         if after_cr and chunk[position] == 10:
             # A CR at the end of a chunk was taken as a line end at once, so that no event waits for this LF.
@@ -138,7 +139,7 @@ class SSEDecoder:
             name = self._name.decode(errors="replace") or "message"
             frames.append(Frame(name, bytes(self._data[:-1]), self.last_id, bytes(self._filler + self._block)))
             self._filler.clear()
-            self._between_frames = not self._after_cr
+            self.between_frames = not self._after_cr
         elif self._name:
             self.repairs.add(Repair.EVENT_WITHOUT_DATA)
         elif len(self._filler) < _MAX_FILLER:

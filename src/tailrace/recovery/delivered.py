@@ -2,7 +2,6 @@
 
 from tailrace.protocol.blocks import Block, RedactedThinkingBlock, TextBlock, ThinkingBlock, ToolUseBlock
 from tailrace.protocol.deltas import TextDelta, ThinkingDelta
-from tailrace.protocol.draft import join_fragments
 from tailrace.protocol.events import (
     ContentBlockDelta,
     ContentBlockStart,
@@ -11,6 +10,7 @@ from tailrace.protocol.events import (
     MessageDelta,
     MessageStart,
 )
+from tailrace.protocol.halves import join_fragments
 from tailrace.protocol.message import Message
 from tailrace.protocol.usage import estimate_tokens
 from tailrace.recovery.table import Position

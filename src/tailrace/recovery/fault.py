@@ -7,6 +7,8 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, StrEnum, auto
 
 from tailrace.protocol.api_error import APIError
+from tailrace.protocol.errors import IncompleteStream, ProtocolError, StreamError
+from tailrace.protocol.sse import EventTooLarge
 
 _TRANSIENT_TYPES = {"overloaded_error", "api_error", "timeout_error", "rate_limit_error", "conflict_error"}
 _ACCOUNT_TYPES = {"authentication_error", "permission_error", "billing_error"}
@@ -15,6 +17,10 @@ _SPEND_LIMITS = {"enforced_spend_limit_reached", "contract_spend_limit_reached"}
 
 FUTILE = {"x-should-retry": "false"}
 """The header of a fault that the same upstream would only repeat."""
+
+
+class CannotSplice(ProtocolError):
+    """The attempt is no fit continuation, though it may be a good answer by itself."""
 
 
 class Ending(StrEnum):
@@ -81,3 +87,19 @@ class Fault(Exception):
             until, sent_at = (parsedate_to_datetime(self.headers[name]) for name in ("retry-after", "date"))
             return (until - sent_at).total_seconds()
         return 0
+
+
+def fault_for(error: StreamError, server: str, headers: Mapping[str, str] = {}) -> Fault:
+    """The fault in a response with status 200. `server` is the subject of its message."""
+    match error:
+        case APIError():
+            return Fault(Ending.ERROR_EVENT, error, headers)
+        case IncompleteStream():
+            ending, how = Ending.CUT, "did not finish its answer"
+        case CannotSplice():
+            ending, how = Ending.UNJOINABLE, "sent what cannot be joined to the answer so far"
+        case EventTooLarge():
+            ending, how, headers = Ending.MALFORMED, "sent too much at once", {**headers, **FUTILE}
+        case _:
+            ending, how = Ending.MALFORMED, "sent a malformed answer"
+    return Fault(ending, APIError.new(502, f"{server} {how}: {error}."), headers)

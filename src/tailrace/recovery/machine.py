@@ -19,6 +19,7 @@ from tailrace.protocol.events import (
 from tailrace.protocol.reader import EventReader
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.request import RequestBody
+from tailrace.protocol.runs import Lane
 from tailrace.protocol.sse import DEFAULT_MAX_EVENT_SIZE
 from tailrace.recovery.delivered import Delivered
 from tailrace.recovery.fault import Ending, Fault, Prospect
@@ -31,6 +32,9 @@ from tailrace.recovery.retries import Retries, is_about_the_request
 from tailrace.recovery.server_tools import is_of_server_tool
 from tailrace.recovery.splice import Splice
 from tailrace.recovery.table import Method, Position, decide
+
+SECONDS_TO_LINGER = 0.25
+"""How long to read on after `message_stop`. Seeing the body's end lets the connection be used again."""
 
 _LOST_LINE = (Ending.CUT, Ending.STALL, Ending.INTERRUPTED)
 
@@ -58,10 +62,12 @@ class Recovery:
         now: float,
         *,
         betas: str = "",
+        signed: bool = False,
         max_event_size: int = DEFAULT_MAX_EVENT_SIZE,
         jitter: Callable[[], float] = random.random,
     ) -> None:
-        self._question, self._policy, self._max_event_size = Question(body, betas), policy, max_event_size
+        self._question = Question(body, betas, signed)
+        self._policy, self._max_event_size = policy, max_event_size
         self._retries = Retries(policy, fleet, now, self._question, jitter)
         self._hold = Hold(policy, self._question.streams_eagerly, now)
         self._delivered = Delivered()
@@ -69,7 +75,7 @@ class Recovery:
         self._server_tool_started = self._tool_call_started = False
         self.approximate = False
         """Whether the caller has been given anything that a user turn asked for."""
-        self._prefill_refused = False
+        self._prefill_refused = self._is_last_attempt = False
         self._splice: Splice | None = None
         self._stop: Piece | None = None
         self._begin(Send(body, self._retries.upstream, Method.FIRST, 0))
@@ -85,6 +91,16 @@ class Recovery:
         return self._reader.repairs
 
     @property
+    def held(self) -> list[Piece]:
+        """What follows on from the caller's events, and would be dropped by a fault."""
+        return self._hold.pieces
+
+    @property
+    def place(self) -> str:
+        """Where the present attempt's stream stands, in words."""
+        return self._reader.sequence.describe_position()
+
+    @property
     def has_output(self) -> bool:
         return bool(self._outbox)
 
@@ -95,7 +111,7 @@ class Recovery:
     def feed(self, chunk: bytes, now: float, observe: Callable[[Event], None]) -> bool:
         """Returns whether the answer advanced. `observe` sees the attempt's own events. Raises a StreamError."""
         advanced = False
-        for piece in self._reader.feed(chunk):
+        for piece in self._reader.feed_in_runs(chunk):
             event = piece[0]
             observe(event)
             kind = type(event)
@@ -111,8 +127,19 @@ class Recovery:
             advanced = advanced or not (kind is Ping or kind is UnknownEvent)
         return advanced
 
+    def lane_after(self, taken: Event) -> Lane | None:
+        """A short cut past `feed` while deltas go straight to the caller. Give its total to `leave_lane`."""
+        live = not (self._splice or self._hold.pieces or self._outbox)
+        return self._reader.lane_after(taken) if live and type(taken) is ContentBlockDelta else None
+
+    def leave_lane(self, total: ContentBlockDelta) -> None:
+        self._delivered.add(total)
+
     def headers_go_out(self) -> None:
         self._deliver(self._hold.headers_go_out())
+
+    def make_no_more_attempts(self) -> None:
+        self._is_last_attempt = True
 
     def tick(self, now: float) -> float:
         """Ends a hold whose time is up. Returns when to tick next."""
@@ -131,6 +158,8 @@ class Recovery:
             self._end_message([] if self.stopped else self._reader.add_stop())
             return None
         self._hold.discard()
+        if self._is_last_attempt:
+            raise fault
         prospect = self._retries.failed(fault, now)
         refused_prefill = self.attempt.method is Method.PREFILL and fault.error.status == 400
         self._prefill_refused |= refused_prefill

@@ -19,9 +19,10 @@ _CLIENT_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
 
 
 class Question:
-    def __init__(self, body: RequestBody, betas: str = "") -> None:
+    def __init__(self, body: RequestBody, betas: str = "", signed: bool = False) -> None:
+        """`signed` says that a signature covers the body, which can then only be sent again as it is."""
         self.body = body
-        self._betas = betas
+        self._betas, self._signed = betas, signed
 
     @property
     def involves_server_state(self) -> bool:
@@ -39,7 +40,7 @@ class Question:
     def allows_joining(self) -> bool:
         """JSON has to be made in one piece, and a resumption token would be bound to a request of ours."""
         formatted = self._object("output_config").get("format") or self.body.has("output_format")
-        return not (self._is_resumable or formatted or self.body.has("fallback_credit_token"))
+        return not (self._signed or self._is_resumable or formatted or self.body.has("fallback_credit_token"))
 
     @property
     def offers_server_tools(self) -> bool:

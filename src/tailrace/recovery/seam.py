@@ -4,14 +4,10 @@ from collections.abc import Callable, Iterator
 
 from tailrace.protocol.blocks import TextBlock
 from tailrace.protocol.deltas import CitationsDelta, Delta, TextDelta
-from tailrace.protocol.errors import ProtocolError
 from tailrace.protocol.events import ContentBlockDelta, ContentBlockStart, ContentBlockStop, Event
 from tailrace.recovery.delivered import Delivered
+from tailrace.recovery.fault import CannotSplice
 from tailrace.recovery.join import ExactJoin, OverlapJoin
-
-
-class CannotSplice(ProtocolError):
-    """The attempt is no fit continuation, though it may be a good answer by itself."""
 
 
 class Seam:

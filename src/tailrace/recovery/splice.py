@@ -20,8 +20,9 @@ from tailrace.protocol.events import (
 from tailrace.protocol.message import Message
 from tailrace.protocol.usage import Usage
 from tailrace.recovery.delivered import Delivered, is_thinking
+from tailrace.recovery.fault import CannotSplice
 from tailrace.recovery.join import ExactJoin, OverlapJoin
-from tailrace.recovery.seam import CannotSplice, Seam
+from tailrace.recovery.seam import Seam
 
 _INPUT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "cache_creation")
 _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")

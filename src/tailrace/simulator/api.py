@@ -1,6 +1,7 @@
 """The simulator's routes."""
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,11 +10,11 @@ from aiohttp import web
 
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.assembly import assemble
-from tailrace.protocol.blocks import ToolCall
 from tailrace.protocol.capture import paragraphs
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.events import encode_event
-from tailrace.protocol.strict_json import dumps
+from tailrace.protocol.replay import as_param
+from tailrace.protocol.strict_json import dumps, object_in
 from tailrace.simulator.answer import answer_events, new_id
 from tailrace.simulator.continuation import answer_to
 from tailrace.simulator.cuts import Cuts, cut_in
@@ -25,6 +26,9 @@ from tailrace.simulator.received import Received
 from tailrace.simulator.reply import Reply
 from tailrace.simulator.rules import checked_prompt
 
+_VERTEX = re.compile(
+    r"/v1/projects/[^/]+/locations/[^/]+/publishers/anthropic/models/(?P<model>[^/]+):(?:streamR|r)awPredict"
+)
 _MODEL = {
     "type": "model",
     "id": "claude-simulated",
@@ -120,18 +124,35 @@ def _admit(request: web.Request, received: Received) -> Prompt | None:
     """The request's prompt, if its route has one. Raises the APIError that the API would answer with."""
     if not {"x-api-key", "authorization"} & received.headers.keys():
         raise APIError.new(401, "Send x-api-key or Authorization. The simulator takes any key.")
+    if request.method == "POST" and (on_vertex := _VERTEX.fullmatch(request.path)):
+        return _vertex_prompt(on_vertex["model"], received.body)
     if "anthropic-version" not in received.headers:
         raise refusal("anthropic-version: header is required")
     match request.method, request.path.split("/")[1:]:
         case "POST", ["v1", "messages"]:
             return checked_prompt(received.body)
         case "POST", ["v1", "messages", "count_tokens"]:
-            prompt = read_prompt(received.body)
-            prompt.max_tokens, prompt.stream = None, False
-            return prompt
+            return _prompt_to_count(received.body)
         case "GET", ["v1", "models"] | ["v1", "models", _]:
             return None
     raise APIError.new(404, "Not found")
+
+
+def _prompt_to_count(body: bytes) -> Prompt:
+    prompt = read_prompt(body)
+    prompt.max_tokens, prompt.stream = None, False
+    return prompt
+
+
+def _vertex_prompt(model: str, body: bytes) -> Prompt:
+    fields = object_in(body) or {}
+    if "anthropic_version" not in fields:
+        raise refusal("anthropic_version: Field required")
+    if model == "count-tokens":
+        return _prompt_to_count(body)
+    if "model" in fields:
+        raise refusal("model: Extra inputs are not permitted")
+    return checked_prompt(dumps(fields | {"model": model}))
 
 
 def _faults_asked_for(prompt: Prompt) -> list[Fault]:
@@ -165,11 +186,7 @@ def _document(path: str, reply: Reply, prompt: Prompt | None) -> bytes:
         raise
     except StreamError as error:
         raise APIError.new(500, f"The replayed stream holds no whole message: {error}") from error
-    for block in message.content:
-        if isinstance(block, ToolCall) and block.invalid:
-            # The marks of an invalid call are Tailrace's own. The API always sends an object as the input.
-            block.input, block.invalid, block.partial_json = {}, None, None
-    return dumps(message.to_dict())
+    return dumps(message.to_dict() | {"content": [as_param(block) for block in message.content]})
 
 
 def _in_document(fault: Fault) -> Fault:

@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from tailrace.ledger.record import Attempt, RecordedError, as_name
+from tailrace.metering.attempt import Attempt, RecordedError, as_name
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.blocks import RedactedThinkingBlock, ThinkingBlock
 from tailrace.protocol.deltas import CompactionDelta, InputJSONDelta, TextDelta, ThinkingDelta

@@ -1,0 +1,1 @@
+"""The Python clients, and the transports for the official SDK."""

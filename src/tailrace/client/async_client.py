@@ -1,0 +1,56 @@
+"""The async client."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import httpx2
+
+from tailrace.client.async_line import AsyncLine
+from tailrace.client.async_stream import AsyncMessageStream
+from tailrace.client.async_tool_runner import AsyncToolRunner
+from tailrace.client.base_client import BaseClient, answer_of
+from tailrace.client.connections import new_async_client
+from tailrace.client.exchange import Exchange
+from tailrace.client.tool_loop import DEFAULT_MAX_ITERATIONS, ToolLike
+from tailrace.protocol.message import Message, MessageTokensCount
+
+
+class AsyncClient(BaseClient[httpx2.AsyncClient]):
+    """As `Client`."""
+
+    def stream(self, *, model: str, max_tokens: int, messages: Iterable[Any], **fields: Any) -> AsyncMessageStream:
+        """Use it in an `async with` block, which sends the request and closes the connection."""
+        exchange = self._endpoint.stream(dict(model=model, max_tokens=max_tokens, messages=messages, **fields))
+        return AsyncMessageStream(AsyncLine(self._http, exchange))
+
+    async def create(self, *, model: str, max_tokens: int, messages: Iterable[Any], **fields: Any) -> Message:
+        exchange = self._endpoint.create(dict(model=model, max_tokens=max_tokens, messages=messages, **fields))
+        return answer_of(await self._run(exchange), Message)
+
+    async def count_tokens(self, *, model: str, messages: Iterable[Any], **fields: Any) -> MessageTokensCount:
+        exchange = self._endpoint.count_tokens(dict(model=model, messages=messages, **fields))
+        return answer_of(await self._run(exchange), MessageTokensCount)
+
+    def tool_runner(
+        self, *, tools: Iterable[ToolLike], max_iterations: int = DEFAULT_MAX_ITERATIONS, **fields: Any
+    ) -> AsyncToolRunner:
+        return AsyncToolRunner(self.stream, tools, max_iterations, fields)
+
+    async def close(self) -> None:
+        if self._owns_http:
+            await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _run(self, exchange: Exchange) -> Exchange:
+        await AsyncLine(self._http, exchange).open()
+        return exchange
+
+    def _http_client(self, given: httpx2.AsyncClient | None) -> httpx2.AsyncClient:
+        if not isinstance(given, httpx2.AsyncClient | None):
+            raise TypeError("http_client must be an httpx2.AsyncClient")
+        return given or new_async_client()

@@ -1,0 +1,87 @@
+"""The async driver of an exchange: I/O and nothing else."""
+
+from collections.abc import AsyncIterator
+from inspect import isasyncgen
+
+import anyio
+import httpx2
+
+from tailrace.client.exchange import Exchange
+from tailrace.client.leg import PROBLEMS
+from tailrace.client.line import is_plain
+from tailrace.protocol.events import Piece
+from tailrace.recovery.machine import SECONDS_TO_LINGER
+
+
+class AsyncLine:
+    """As `Line`. Cancellation closes the connection."""
+
+    def __init__(self, http: httpx2.AsyncClient, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self._http = http
+        self._response: httpx2.Response | None = None
+        self._chunks: AsyncIterator[bytes] | None = None
+
+    async def open(self) -> None:
+        while not (self.exchange.over or self.exchange.streaming):
+            await self._step()
+
+    async def read(self) -> list[Piece]:
+        while not self.exchange.over:
+            if pieces := await self._step():
+                return pieces
+        return []
+
+    async def close(self) -> None:
+        try:
+            self.exchange.abandon()
+        finally:
+            await self._hang_up()
+
+    async def _step(self) -> list[Piece]:
+        exchange, chunks, problem = self.exchange, self._chunks, None
+        try:
+            try:
+                if chunks is None:
+                    await self._dial()
+                    return []
+                async for chunk in chunks:
+                    if pieces := exchange.feed(chunk):
+                        return pieces
+                    if exchange.stopped:
+                        await self._linger(chunks)
+                        break
+            except PROBLEMS as error:
+                problem = error
+            await self._hang_up()
+            return exchange.end_attempt(problem)
+        except BaseException:
+            await self.close()
+            raise
+
+    async def _dial(self) -> None:
+        if self.exchange.delay:
+            await anyio.sleep(self.exchange.delay)
+        if not self.exchange.over:
+            response = await self._http.send(self.exchange.begin(), stream=True, follow_redirects=False)
+            self._response = response
+            self.exchange.opened(response)
+            raw = response.stream
+            assert isinstance(raw, httpx2.AsyncByteStream)
+            self._chunks = aiter(raw) if is_plain(response) else response.aiter_bytes()
+        if self.exchange.over:
+            await self._hang_up()
+
+    async def _linger(self, chunks: AsyncIterator[bytes]) -> None:
+        with anyio.move_on_after(SECONDS_TO_LINGER):
+            async for chunk in chunks:
+                self.exchange.feed(chunk)
+
+    async def _hang_up(self) -> None:
+        response, chunks, self._response, self._chunks = self._response, self._chunks, None, None
+        if response is not None:
+            with anyio.CancelScope(shield=True):
+                await response.aclose()
+                # It is running if another task is reading, and then ends by itself.
+                if isasyncgen(chunks) and not chunks.ag_running:
+                    await chunks.aclose()

@@ -1,0 +1,72 @@
+"""One answer, read as it arrives, without blocking."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Self, TypeVar
+
+from tailrace.client.async_line import AsyncLine
+from tailrace.client.base_stream import BaseStream
+from tailrace.protocol.events import Event
+from tailrace.protocol.message import Message
+from tailrace.protocol.preview import InputPreview
+
+_T = TypeVar("_T")
+
+
+class AsyncMessageStream(BaseStream):
+    """As `MessageStream`."""
+
+    def __init__(self, line: AsyncLine) -> None:
+        super().__init__(line.exchange)
+        self._line = line
+
+    async def __aenter__(self) -> Self:
+        await self._line.open()
+        if self._exchange.failure:
+            await self.until_done()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._unread:
+            if self._exchange.over:
+                self._raise_unless_whole()
+                raise StopAsyncIteration
+            self._queue(await self._line.read())
+        self._builder.add(event := self._unread.popleft())
+        return event
+
+    @property
+    def text_stream(self) -> AsyncIterator[str]:
+        return self._picking(self._text_of)
+
+    @property
+    def input_previews(self) -> AsyncIterator[InputPreview]:
+        """One after each delta of a tool's input."""
+        return self._picking(self._preview_after)
+
+    async def until_done(self) -> None:
+        self._fold_unread()
+        while pieces := await self._line.read():
+            for event, _ in pieces:
+                self._builder.add(event)
+        self._raise_unless_whole()
+
+    async def get_final_message(self) -> Message:
+        await self.until_done()
+        return self.current_message_snapshot
+
+    async def get_final_text(self) -> str:
+        return (await self.get_final_message()).text
+
+    async def close(self) -> None:
+        await self._line.close()
+
+    async def _picking(self, pick: Callable[[Event], _T | None]) -> AsyncIterator[_T]:
+        async for event in self:
+            if picked := pick(event):
+                yield picked

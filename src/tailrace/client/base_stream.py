@@ -1,0 +1,116 @@
+"""What the sync and the async stream share: the message so far, and what is known of the call."""
+
+from collections import deque
+
+import httpx2
+
+from tailrace.client.exchange import Exchange
+from tailrace.metering.attempt import Attempt
+from tailrace.protocol.blocks import TextBlock
+from tailrace.protocol.builder import MessageBuilder
+from tailrace.protocol.deltas import InputJSONDelta, TextDelta
+from tailrace.protocol.errors import IncompleteStream, StreamError
+from tailrace.protocol.events import (
+    ContentBlockDelta,
+    ContentBlockStart,
+    ContentBlockStop,
+    Event,
+    MessageStart,
+    Piece,
+    Ping,
+)
+from tailrace.protocol.halves import WholeCharacters
+from tailrace.protocol.message import Message
+from tailrace.protocol.preview import InputPreview
+from tailrace.protocol.runs import events_in
+from tailrace.protocol.usage import Tokens
+
+
+class BaseStream:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._builder = MessageBuilder()
+        self._unread: deque[Event] = deque()
+        self._characters = WholeCharacters()
+        self._error: StreamError | None = None
+
+    @property
+    def current_message_snapshot(self) -> Message:
+        """The message up to the last event that was read. It is empty before the first."""
+        return self._builder.snapshot() or Message()
+
+    def preview(self, index: int) -> InputPreview:
+        """The input so far of the tool call that is open at `index`."""
+        return self._builder.preview(index)
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return self._exchange.attempts()
+
+    @property
+    def usage(self) -> Tokens:
+        """The sum over all attempts, which is what is billed."""
+        return Tokens.total(attempt.usage for attempt in self.attempts)
+
+    @property
+    def time_to_first_token(self) -> float | None:
+        """Seconds from the first request to the first delta that was not held back."""
+        return self._exchange.time_to_first_token
+
+    @property
+    def approximate(self) -> bool:
+        """Whether text was joined by a user turn."""
+        return self._exchange.approximate
+
+    @property
+    def response(self) -> httpx2.Response:
+        """The latest response, for its status and headers."""
+        for leg in reversed(self._exchange.legs):
+            if leg.response is not None:
+                return leg.response
+        raise RuntimeError("no response has come")
+
+    @property
+    def request_id(self) -> str | None:
+        return next((leg.meter.request_id for leg in reversed(self._exchange.legs) if leg.response is not None), None)
+
+    def _queue(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            if type(piece[0]) is not Ping:
+                self._unread += events_in(piece)
+
+    def _fold_unread(self) -> None:
+        while self._unread:
+            self._builder.add(self._unread.popleft())
+
+    def _text_of(self, event: Event) -> str:
+        if type(event) is ContentBlockDelta:
+            return self._characters.add(event.delta.text) if type(event.delta) is TextDelta else ""
+        match event:
+            case ContentBlockStart(content_block=TextBlock(text=text)) | MessageStart(message=Message(text=text)):
+                return self._characters.add(text)
+            case ContentBlockStop():
+                return self._characters.flush()
+        return ""
+
+    def _preview_after(self, event: Event) -> InputPreview | None:
+        if type(event) is ContentBlockDelta and type(event.delta) is InputJSONDelta:
+            return self._builder.preview(event.index)
+        return None
+
+    def _raise_unless_whole(self) -> None:
+        """For when there is nothing more to read."""
+        if not self._builder.stopped:
+            self._error = self._error or self._explain()
+            raise self._error
+
+    def _explain(self) -> StreamError:
+        if failure := self._exchange.failure:
+            error = failure.error()
+            for event, _ in self._exchange.withheld:
+                self._builder.add(event)
+        else:
+            error = IncompleteStream("the stream was closed before its message had ended")
+            error.request_id = self.request_id
+        error.partial = self._builder.snapshot()
+        return error

@@ -1,0 +1,55 @@
+"""A request that can be recovered, and the HTTP request for each of its attempts."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import httpx2
+
+from tailrace.client.options import MODE_HEADER, read_mode
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.request import RequestBody
+from tailrace.recovery.policy import Mode
+
+_ROUTE = re.compile(
+    r"(?:/v1/messages|/publishers/anthropic/models/(?!count-tokens:)(?P<model>[^/]+):(?:streamR|r)awPredict)\Z"
+)
+_FRAMING = ("content-length", "transfer-encoding")
+
+
+def asks_for_message(request: httpx2.Request) -> bool:
+    return request.method == "POST" and _ROUTE.search(request.url.path) is not None
+
+
+@dataclass(frozen=True)
+class Call:
+    request: httpx2.Request
+    body: RequestBody
+    mode: Mode | None
+    """None if the caller has set none."""
+    generates: bool = True
+    """False for a count of tokens."""
+
+    @classmethod
+    def recognise(cls, request: httpx2.Request, default_mode: Mode | None) -> Self | None:
+        """None for a body that only the server can judge. Raises ValueError for a mode that does not exist."""
+        mode = read_mode(request.headers[MODE_HEADER]) if MODE_HEADER in request.headers else default_mode
+        route = _ROUTE.search(request.url.path)
+        try:
+            return cls(request, RequestBody(request.content, route["model"] if route else None), mode)
+        except APIError:
+            return None
+
+    @property
+    def signed(self) -> bool:
+        in_header = self.request.headers.get("authorization", "").startswith("AWS4-")
+        return in_header or "X-Amz-Signature" in self.request.url.params
+
+    def request_for(self, body: RequestBody) -> httpx2.Request:
+        first, headers = self.request, self.request.headers.copy()
+        for name in _FRAMING if body is self.body else (*_FRAMING, "idempotency-key"):
+            headers.pop(name, None)
+        if self.mode and not self.signed:
+            headers[MODE_HEADER] = self.mode
+        content = first.content if body is self.body else body.data
+        return httpx2.Request(first.method, first.url, headers=headers, content=content, extensions=first.extensions)

@@ -1,0 +1,178 @@
+"""One call and all its attempts, with no I/O. The sync and the async line both drive it."""
+
+import logging
+import math
+from time import monotonic
+from typing import Any
+
+import httpx2
+
+from tailrace.client.call import Call
+from tailrace.client.leg import GATEWAY_HEADER, Leg
+from tailrace.client.options import Options
+from tailrace.metering.attempt import Attempt
+from tailrace.protocol.document import check_finished, read_envelope, read_object
+from tailrace.protocol.errors import StreamError
+from tailrace.protocol.events import ContentBlockDelta, Piece, Ping, encode_event
+from tailrace.protocol.runs import Lane
+from tailrace.recovery.fault import Ending, Fault
+from tailrace.recovery.fleet import Fleet
+from tailrace.recovery.machine import Recovery
+from tailrace.recovery.policy import Mode
+from tailrace.text import one_line
+
+_PING_INTERVAL = 15
+_PING = Ping(), encode_event(Ping())
+
+_log = logging.getLogger("tailrace.client")
+
+
+class Exchange:
+    """Until it is `over`: wait for `delay`, send what `begin` gives, call `opened`, `feed` the body until that ends or
+    the message has `stopped`, and call `end_attempt`.
+    """
+
+    def __init__(self, call: Call, options: Options) -> None:
+        self._call, self._options = call, options
+        # Each call has a budget of its own, or a batch that met a rate limit would give up sooner than with the SDK.
+        fleet = Fleet([call.request.url.host], retries_per_minute=2**31)
+        betas = call.request.headers.get("anthropic-beta", "")
+        policy = options.policy(call.mode)
+        self._recovery = Recovery(call.body, policy, fleet, monotonic(), betas=betas, signed=call.signed)
+        self.legs: list[Leg] = []
+        self.over = self.streaming = self.stopped = False
+        self.failure: Leg | None = None
+        """The attempt whose fault is to be reported."""
+        self.fields: dict[str, Any] = {}
+        """The answer to a call that is not streamed."""
+        self.withheld: list[Piece] = []
+        """What a fault dropped from the hold. It follows on from the events that the caller was given."""
+        self.time_to_first_token: float | None = None
+        self._started_at = self._output_at = 0.0
+        self._idle_since = math.inf
+        self._lane: Lane | None = None
+
+    @property
+    def delay(self) -> float:
+        return self._recovery.attempt.delay
+
+    @property
+    def approximate(self) -> bool:
+        return self._recovery.approximate
+
+    def attempts(self) -> list[Attempt]:
+        self._leave_lane()
+        return [leg.meter.reading() for leg in self.legs]
+
+    def begin(self) -> httpx2.Request:
+        if not self.legs:
+            self._started_at = self._output_at = monotonic()
+        self.legs.append(leg := Leg(self._recovery.attempt))
+        self._observe, self._idle_since = leg.meter.add, math.inf
+        return self._call.request_for(self._recovery.attempt.body)
+
+    def opened(self, response: httpx2.Response) -> None:
+        (leg := self.legs[-1]).note_response(response)
+        self.streaming = self._call.body.stream and not leg.refused
+        if GATEWAY_HEADER in leg.headers:
+            self._recovery.make_no_more_attempts()
+        if self._call.mode is Mode.OFF:
+            self._recovery.headers_go_out()
+
+    def feed(self, chunk: bytes) -> list[Piece]:
+        """Returns what the caller is to get now. Raises one of the PROBLEMS."""
+        if self._lane and (pieces := self._lane.take(chunk)):
+            return pieces
+        self._leave_lane()
+        if not self.streaming:
+            self.legs[-1].add_to_document(chunk)
+            return []
+        recovery, now = self._recovery, monotonic()
+        if recovery.feed(chunk, now, self._observe):
+            self._idle_since = math.inf
+        else:
+            self._note_no_progress(now)
+        if recovery.stopped:
+            self.stopped = True
+            return []
+        if pieces := self._take(now):
+            self._lane = recovery.lane_after(pieces[-1][0])
+        return pieces or self._while_holding(now)
+
+    def end_attempt(self, problem: Exception | None) -> list[Piece]:
+        """`problem` is what the attempt raised. Returns what the caller is to get now."""
+        if self.over:
+            return []
+        self._leave_lane()
+        leg, place = self.legs[-1], self._recovery.place if self.streaming else ""
+        problem = problem or (None if leg.refused else self._finish(leg))
+        pieces = self._take(monotonic())
+        if problem or leg.refused:
+            self.withheld = self._recovery.held or self.withheld
+            self._recover(leg.fail(problem, place))
+        else:
+            self.over = True
+        if self.over and not self.failure:
+            leg.meter.stop(Ending.COMPLETE)
+        self.streaming = self.stopped = False
+        self._report(leg)
+        return pieces + self._take(monotonic())
+
+    def abandon(self) -> None:
+        self._leave_lane()
+        was_over, self.over = self.over, True
+        if not was_over and self.legs and self.legs[-1].meter.ending is None:
+            self.legs[-1].meter.stop(Ending.ABANDONED)
+            self._report(self.legs[-1])
+
+    def _leave_lane(self) -> None:
+        lane, self._lane = self._lane, None
+        if lane and (total := lane.total()):
+            self._observe(total)
+            self._recovery.leave_lane(total)
+            self._output_at = monotonic()
+
+    def _finish(self, leg: Leg) -> StreamError | None:
+        try:
+            if not self.streaming:
+                self.fields = read_object(bytes(leg.document))
+                if self._call.generates:
+                    leg.meter.add_document(read_envelope(self.fields), len(leg.document))
+                    check_finished(self.fields)
+            self._recovery.finish()
+        except StreamError as error:
+            return error
+        return None
+
+    def _recover(self, fault: Fault) -> None:
+        try:
+            following = self._recovery.fail(fault, monotonic())
+        except Fault as reported:
+            following, self.failure = None, next(leg for leg in self.legs if leg.fault is reported)
+        self.over = following is None
+        if following:
+            _log.info("%s Next: %s in %.1f s.", one_line(fault.error.message), following.method, following.delay)
+
+    def _take(self, now: float) -> list[Piece]:
+        if pieces := self._recovery.take():
+            self._output_at, self.withheld = now, []
+            if self.time_to_first_token is None and any(type(event) is ContentBlockDelta for event, _ in pieces):
+                self.time_to_first_token = now - self._started_at
+        return pieces
+
+    def _while_holding(self, now: float) -> list[Piece]:
+        """Readers such as LangChain give up on a stream that stays silent."""
+        if now - self._output_at < _PING_INTERVAL:
+            return []
+        self._recovery.headers_go_out()
+        self._output_at = now
+        return [*self._take(now), _PING]
+
+    def _note_no_progress(self, now: float) -> None:
+        self._idle_since = min(self._idle_since, now)
+        if now - self._idle_since > (limit := self._options.progress_timeout):
+            raise httpx2.ReadTimeout(f"the answer made no progress for {limit:g} s")
+
+    def _report(self, leg: Leg) -> None:
+        if self._options.on_attempt and self._call.generates:
+            self._options.on_attempt(leg.meter.reading())

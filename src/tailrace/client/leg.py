@@ -1,0 +1,97 @@
+"""One attempt of a call: what came back, and what that amounts to when it went wrong."""
+
+import ssl
+
+import httpx2
+
+from tailrace.client.errors import APIConnectionError, APITimeoutError, typed
+from tailrace.metering.meter import Meter
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.document import MAX_ERROR_BODY, too_large
+from tailrace.protocol.errors import IncompleteStream, StreamError
+from tailrace.recovery.fault import FUTILE, Ending, Fault, fault_for
+from tailrace.recovery.machine import Send
+
+GATEWAY_HEADER = "tailrace-request-id"
+
+PROBLEMS = (StreamError, httpx2.RequestError, ConnectionError, ssl.SSLError)
+"""What ends an attempt. Anything else ends the whole call."""
+
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+_UNSENDABLE = (httpx2.LocalProtocolError, httpx2.UnsupportedProtocol)
+_MAX_DOCUMENT = 256 * 1024 * 1024
+
+
+class Leg:
+    def __init__(self, attempt: Send) -> None:
+        self.meter = Meter(attempt)
+        self.response: httpx2.Response | None = None
+        self.headers: dict[str, str] = {}
+        self.document = bytearray()
+        """The body, unless it is a stream."""
+        self.fault: Fault | None = None
+        self.problem: Exception | None = None
+        self._place = ""
+
+    @property
+    def refused(self) -> bool:
+        return self.response is not None and self.response.status_code != 200
+
+    def note_response(self, response: httpx2.Response) -> None:
+        self.response, self.headers = response, dict(response.headers)
+        self.meter.status = response.status_code
+        self.meter.request_id = self.headers.get("request-id") or self.headers.get(GATEWAY_HEADER)
+
+    def add_to_document(self, chunk: bytes) -> None:
+        if len(self.document) + len(chunk) > (limit := MAX_ERROR_BODY if self.refused else _MAX_DOCUMENT):
+            raise too_large(limit)
+        self.document += chunk
+
+    def fail(self, problem: Exception | None, place: str) -> Fault:
+        """`problem` is None for an HTTP error that was read to its end. `place` is where the response stood."""
+        self.problem, self._place = problem, place
+        self.fault = fault = self._fault()
+        if GATEWAY_HEADER in self.headers and not self.refused:
+            fault.headers |= FUTILE
+        self.meter.stop(fault.ending, fault.error)
+        return fault
+
+    def error(self) -> StreamError:
+        """The fault as a client raises it."""
+        assert self.fault is not None
+        error: StreamError
+        if self.fault.ending in (Ending.HTTP_ERROR, Ending.ERROR_EVENT):
+            error = typed(self.fault.error)
+        elif isinstance(self.problem, StreamError):
+            error = self.problem
+        else:
+            if self.response is not None:
+                error = IncompleteStream(f"the stream ended {self._place}" if self._place else "the response broke off")
+            elif isinstance(self.problem, httpx2.TimeoutException):
+                error = APITimeoutError(f"no response came in time: {self._reason}")
+            else:
+                error = APIConnectionError(f"no response came: {self._reason}")
+            error.__cause__ = self.problem
+        error.headers, error.retry_after = self.headers, self.fault.retry_after or None
+        error.request_id = self.meter.request_id or error.request_id
+        return error
+
+    def _fault(self) -> Fault:
+        problem, headers = self.problem, self.headers
+        if self.refused:
+            return Fault(Ending.HTTP_ERROR, APIError.from_body(bytes(self.document), self.meter.status), headers)
+        if isinstance(problem, StreamError):
+            return fault_for(problem, "The server", headers)
+        if self.response is None and isinstance(problem, _NEVER_SENT + _UNSENDABLE):
+            error = APIError.new(502, f"The server could not be reached: {self._reason}.")
+            return Fault(Ending.UNREACHABLE, error, FUTILE if isinstance(problem, _UNSENDABLE) else {})
+        if isinstance(problem, httpx2.TimeoutException):
+            return Fault(Ending.STALL, APIError.new(504, f"The server stalled: {self._reason}."), headers)
+        return Fault(Ending.CUT, APIError.new(502, f"The connection broke: {self._reason}."), headers)
+
+    @property
+    def _reason(self) -> str:
+        # Such an error quotes the header that it refuses, which may hold a key.
+        if isinstance(self.problem, httpx2.LocalProtocolError):
+            return "the request is not valid HTTP; check its headers"
+        return str(self.problem) or type(self.problem).__name__

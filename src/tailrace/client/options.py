@@ -1,0 +1,63 @@
+"""The options that the clients and the transports share."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal, TypedDict, Unpack
+
+from tailrace.metering.attempt import Attempt
+from tailrace.recovery.policy import Mode, Policy
+
+ModeName = Literal["off", "safe", "continue", "atomic"]
+
+MODE_HEADER = "tailrace-recovery"
+
+
+class RecoveryOptions(TypedDict, total=False):
+    recovery: ModeName | None
+    max_retries: int
+    retry_delay: float
+    max_retry_wait: float
+    max_hold: float
+    progress_timeout: float
+    continue_prompt: str
+    prefill_models: Sequence[str]
+    on_attempt: Callable[[Attempt], object] | None
+
+
+class Options:
+    """Raises TypeError or ValueError, naming the option that is wrong."""
+
+    def __init__(self, **given: Unpack[RecoveryOptions]) -> None:
+        if unknown := given.keys() - RecoveryOptions.__optional_keys__:
+            raise TypeError(f"there is no option named {min(unknown)!r}")
+        mode, models = given.get("recovery"), given.get("prefill_models", ())
+        self.mode = None if mode is None else read_mode(mode)
+        """None if the caller left it to the default, or to a gateway."""
+        self.on_attempt = given.get("on_attempt")
+        self.progress_timeout = _amount("progress_timeout", given.get("progress_timeout", 600))
+        self._policy = Policy(
+            max_attempts=int(min(_amount("max_retries", given.get("max_retries", Policy.max_attempts - 1)), 1000)) + 1,
+            retry_delay=_amount("retry_delay", given.get("retry_delay", Policy.retry_delay)),
+            # Rate limits are counted by the minute, and no client further on will give up on a long hold.
+            max_retry_wait=_amount("max_retry_wait", given.get("max_retry_wait", 60)),
+            max_hold=_amount("max_hold", given.get("max_hold", math.inf)),
+            continue_prompt=given.get("continue_prompt", Policy.continue_prompt),
+            prefill_models=(models,) if isinstance(models, str) else tuple(models),
+        )
+
+    def policy(self, mode: Mode | None) -> Policy:
+        return replace(self._policy, mode=mode or Policy.mode)
+
+
+def read_mode(name: object) -> Mode:
+    try:
+        return Mode.read(name)
+    except ValueError as error:
+        raise ValueError(f"the recovery mode is {name!r}; {error}") from None
+
+
+def _amount(name: str, value: float) -> float:
+    if not isinstance(value, int | float) or not value >= 0:
+        raise ValueError(f"{name} is {value!r}; expected a number, 0 or more")
+    return value

@@ -1,0 +1,71 @@
+"""What the sync and the async transport share: from an SDK's request to an exchange, and back to one response."""
+
+import httpx2
+
+from tailrace.client.call import Call
+from tailrace.client.connections import STREAM_TIMEOUT
+from tailrace.client.exchange import Exchange
+from tailrace.client.leg import Leg
+from tailrace.client.options import Options
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.events import Piece
+from tailrace.recovery.fault import FUTILE, Ending
+
+# The body has been inflated, and may be made of several responses.
+_ABOUT_THE_BYTES = ("content-encoding", "content-length", "transfer-encoding")
+_JSON = {"content-type": "application/json"}
+
+
+def exchange_for(request: httpx2.Request, options: Options) -> Exchange | httpx2.Response | None:
+    """A response is a refusal of our own. None means that the request passes through."""
+    try:
+        call = Call.recognise(request, options.mode)
+    except ValueError as error:
+        return httpx2.Response(400, headers=_JSON, content=APIError.new(400, str(error)).body)
+    if call is None:
+        return None
+    timeouts = request.extensions.get("timeout", {})
+    if call.body.stream and timeouts.get("read") is None:
+        # LangChain sets none, and a silent socket would then never be found out.
+        request.extensions = {**request.extensions, "timeout": {**timeouts, "read": STREAM_TIMEOUT.read}}
+    return Exchange(call, options)
+
+
+def bytes_of(pieces: list[Piece]) -> bytes:
+    return b"".join([raw for _, raw in pieces])
+
+
+def last_bytes(exchange: Exchange) -> bytes:
+    fault = exchange.failure and exchange.failure.fault
+    return fault.error.as_event() if fault else b""
+
+
+def streaming_response(exchange: Exchange, body: httpx2.SyncByteStream | httpx2.AsyncByteStream) -> httpx2.Response:
+    return _like(exchange.legs[-1], stream=body)
+
+
+def whole_response(exchange: Exchange) -> httpx2.Response:
+    """For an exchange that is over with no event handed over. Raises the error of a call that had no response."""
+    leg = exchange.failure or exchange.legs[-1]
+    if exchange.failure is None or leg.fault is None:
+        return _like(leg, stream=httpx2.ByteStream(bytes(leg.document)))
+    fault = leg.fault
+    if leg.refused:
+        response = _like(leg, stream=httpx2.ByteStream(bytes(leg.document)))
+        response.headers.update(dict(fault.headers.items() - leg.headers.items()))
+        return response
+    # An SDK sends again after any exception, so a request that must not be repeated is given a status.
+    may_be_repeated = fault.ending is Ending.UNREACHABLE or not FUTILE.items() <= fault.headers.items()
+    if leg.response is None and leg.problem and may_be_repeated:
+        raise leg.problem
+    headers = {name: value for name, value in fault.headers.items() if name not in _ABOUT_THE_BYTES} | _JSON
+    encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+    return httpx2.Response(fault.error.status, headers=encoded, stream=httpx2.ByteStream(fault.error.body))
+
+
+def _like(leg: Leg, stream: httpx2.SyncByteStream | httpx2.AsyncByteStream) -> httpx2.Response:
+    assert leg.response is not None
+    response = leg.response
+    headers = [(name, value) for name, value in response.headers.raw if name.lower().decode() not in _ABOUT_THE_BYTES]
+    extensions = {name: value for name, value in response.extensions.items() if name != "network_stream"}
+    return httpx2.Response(response.status_code, headers=headers, stream=stream, extensions=extensions)

@@ -1,0 +1,58 @@
+"""The blocking client."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import httpx2
+
+from tailrace.client.base_client import BaseClient, answer_of
+from tailrace.client.connections import new_client
+from tailrace.client.exchange import Exchange
+from tailrace.client.line import Line
+from tailrace.client.stream import MessageStream
+from tailrace.client.tool_loop import DEFAULT_MAX_ITERATIONS, ToolLike
+from tailrace.client.tool_runner import ToolRunner
+from tailrace.protocol.message import Message, MessageTokensCount
+
+
+class Client(BaseClient[httpx2.Client]):
+    """A call takes any field of the API, and `betas`, `recovery`, `timeout` and the SDK's `extra_` arguments."""
+
+    def stream(self, *, model: str, max_tokens: int, messages: Iterable[Any], **fields: Any) -> MessageStream:
+        """Use it in a `with` block, which sends the request and closes the connection."""
+        exchange = self._endpoint.stream(dict(model=model, max_tokens=max_tokens, messages=messages, **fields))
+        return MessageStream(Line(self._http, exchange))
+
+    def create(self, *, model: str, max_tokens: int, messages: Iterable[Any], **fields: Any) -> Message:
+        exchange = self._endpoint.create(dict(model=model, max_tokens=max_tokens, messages=messages, **fields))
+        return answer_of(self._run(exchange), Message)
+
+    def count_tokens(self, *, model: str, messages: Iterable[Any], **fields: Any) -> MessageTokensCount:
+        exchange = self._endpoint.count_tokens(dict(model=model, messages=messages, **fields))
+        return answer_of(self._run(exchange), MessageTokensCount)
+
+    def tool_runner(
+        self, *, tools: Iterable[ToolLike], max_iterations: int = DEFAULT_MAX_ITERATIONS, **fields: Any
+    ) -> ToolRunner:
+        """Streams, runs the calls and sends their results, until the model has answered. `fields` are `stream`'s."""
+        return ToolRunner(self.stream, tools, max_iterations, fields)
+
+    def close(self) -> None:
+        """An `http_client` that was passed in stays open."""
+        if self._owns_http:
+            self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, exchange: Exchange) -> Exchange:
+        Line(self._http, exchange).open()
+        return exchange
+
+    def _http_client(self, given: httpx2.Client | None) -> httpx2.Client:
+        if not isinstance(given, httpx2.Client | None):
+            raise TypeError("http_client must be an httpx2.Client")
+        return given or new_client()

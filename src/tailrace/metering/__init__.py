@@ -1,0 +1,1 @@
+"""What each attempt used, for the gateway's ledger and for the library's caller."""

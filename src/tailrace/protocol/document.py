@@ -1,0 +1,42 @@
+"""The body of a response that is not a stream."""
+
+from typing import Any
+
+from tailrace.protocol.api_error import APIError, reports_error
+from tailrace.protocol.errors import IncompleteStream, ProtocolError
+from tailrace.protocol.message import Message
+from tailrace.protocol.sse import EventTooLarge
+from tailrace.protocol.strict_json import object_in
+
+MAX_ERROR_BODY = 1024 * 1024
+
+
+def too_large(limit: int) -> EventTooLarge:
+    return EventTooLarge(f"the body has more than {limit:,} bytes")
+
+
+def read_object(body: bytes) -> dict[str, Any]:
+    """Raises a StreamError if it is cut, or reports an error."""
+    fields = object_in(body)
+    if fields is None:
+        raise IncompleteStream("the body is not a whole JSON object")
+    if reports_error(fields):
+        raise APIError.from_body(body)
+    return fields
+
+
+def read_message(fields: dict[str, Any]) -> Message:
+    try:
+        return Message.from_dict(fields)
+    except ValueError as error:
+        raise ProtocolError(f"the message is malformed: {error}") from error
+
+
+def read_envelope(fields: dict[str, Any]) -> Message:
+    """The message without its content, which a relay need not understand."""
+    return read_message(fields | {"content": []})
+
+
+def check_finished(fields: dict[str, Any]) -> None:
+    if not fields.get("stop_reason") or not isinstance(fields.get("content"), list):
+        raise ProtocolError("the body is JSON, but not a finished message")
