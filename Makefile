@@ -31,7 +31,8 @@ test-live: $(READY_TO_TEST)
 model: $(MODEL)
 
 bench: $(READY_TO_TEST)
-	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python -m benchmarks.client_speed
+	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.relay_cpu
 
 $(BIN)/pip:

@@ -1,36 +1,22 @@
 """Prints how the CPU time of assembly grows with the input. For 4 times the input, 4 is linear and 16 quadratic."""
 
-import json
 import time
 from collections.abc import Callable
 
 import tailrace
+from benchmarks.workloads import block, in_chunks, stream, text, tool_call
 from tailrace import types
 
 GROWTH = 4
 ROUNDS = 7
 
 
-def stream(blocks: list[types.Event]) -> list[bytes]:
-    usage = types.Usage(input_tokens=1, output_tokens=1)
-    start = types.MessageStart(types.Message(id="msg_1", model="benchmark", usage=usage))
-    end = types.MessageDelta(types.MessageChanges(stop_reason="end_turn"), usage)
-    return [tailrace.encode_event(event) for event in [start, *blocks, end, types.MessageStop()]]
-
-
-def block(opening: types.Block, deltas: list[types.Delta], index: int = 0) -> list[types.Event]:
-    changes = [types.ContentBlockDelta(index, delta) for delta in deltas]
-    return [types.ContentBlockStart(index, opening), *changes, types.ContentBlockStop(index)]
-
-
 def long_tool_input(size: int) -> list[bytes]:
-    raw = json.dumps({"lines": ["x" * 36] * (size // 40)})
-    deltas = [types.InputJSONDelta(raw[at : at + 20]) for at in range(0, len(raw), 20)]
-    return stream(block(types.ToolUseBlock("toolu_1", "write", {}), deltas))
+    return tool_call({"lines": ["x" * 36] * (size // 40)})
 
 
 def long_text(size: int) -> list[bytes]:
-    return stream(block(types.TextBlock(), [types.TextDelta("ten bytes ")] * (size // 10)))
+    return text(["ten bytes "] * (size // 10))
 
 
 def long_text_at_once(size: int) -> list[bytes]:
@@ -38,8 +24,7 @@ def long_text_at_once(size: int) -> list[bytes]:
 
 
 def huge_event(size: int) -> list[bytes]:
-    body = b"".join(stream(block(types.WebFetchToolResultBlock("toolu_1", "x" * size), [])))
-    return [body[at : at + 64] for at in range(0, len(body), 64)]
+    return in_chunks(stream(block(types.WebFetchToolResultBlock("toolu_1", "x" * size), [])), 64)
 
 
 def many_blocks(count: int) -> list[bytes]:
