@@ -188,9 +188,17 @@ def test_a_broken_stream_keeps_its_text_and_fails_with_one_line(ask, fault, why)
     assert ask("Hello", reply=Reply(body=frames.HELLO, fault=fault)) == (1, "Hello, \n", line)
 
 
+def test_a_cut_answer_is_finished_and_the_last_line_says_how(ask, tailrace_simulator):
+    text = "One two three four five six seven eight."
+    tailrace_simulator.queue(Reply(text=text, fault="close@8"))
+    code, printed, last_line = ask("Hello", "--recovery", "continue", reply=Reply(text=text))
+    assert (code, printed) == (0, f"{text}\n")
+    assert last_line.endswith("first token, 2 attempts, tokens partly estimated, text joined approximately]\n")
+
+
 def test_silence_ends_at_the_idle_timeout(ask, tailrace_simulator):
     line = f"tailrace: no answer from {tailrace_simulator.url}: nothing came within --idle-timeout\n"
-    assert ask("Hello", "--idle-timeout", 0.05, reply=Reply(fault="wait")) == (1, "", line)
+    assert ask("Hello", "--idle-timeout", 0.05, "--recovery", "off", reply=Reply(fault="wait")) == (1, "", line)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,7 @@ import tailrace
 from tailrace import types
 from tests import fixtures
 from tests.protocol.support import data_of, events_of, frames_of, refusal
-from tests.support.corpus import comparable, recordings
-
-LENIENTLY_PARSED = "sdkpython-incomplete-partial-json-response"
+from tests.support.corpus import LENIENTLY_PARSED, comparable, recordings
 
 
 def is_well_formed(recording):

@@ -5,11 +5,13 @@ import random
 import re
 from itertools import accumulate
 
+import httpx2
 import pytest
 
 import tailrace
 from tailrace.types import ToolCall
 from tests import fixtures
+from tests.library.support import NOWHERE, Canned, question
 from tests.protocol.support import cut_at, data_of, frames_of
 from tests.support import corpus
 from tests.support.frames import STOP, close_block, delta, end, error, frame, open_block, open_tool, start, tool_input
@@ -179,3 +181,28 @@ def test_a_damaged_stream_gives_a_message_or_a_stream_error_however_it_is_chunke
 @pytest.mark.parametrize("recording", corpus.recordings(lambda found: "done_sentinel" not in found.features))
 def test_a_damaged_recording_gives_a_message_or_a_stream_error_however_it_is_chunked(recording):
     assert_damage_is_survived(recording.stream, rounds=8)
+
+
+def outcome_of_a_client(chunks):
+    http, events = httpx2.Client(transport=Canned(chunks)), []
+    stream = tailrace.Client(api_key="dummy", base_url=NOWHERE, http_client=http, recovery="off").stream(**question())
+    try:
+        events.extend(event.to_dict() for event in stream)
+        return events, stream.get_final_message(), None
+    except tailrace.StreamError as refused:
+        return events, refused.partial, str(refused)
+
+
+@own_streams
+def test_the_clients_short_cuts_for_deltas_change_nothing_in_a_damaged_stream(stream):
+    chance = random.Random(stream)
+    stream = b"".join(
+        piece * (3 if b"_delta" in piece and b"message_" not in piece else 1) for piece in frames_of(stream)
+    )
+    for _ in range(300):
+        broken = damaged(stream, chance)
+        # No chunk of 25 bytes holds a whole event, so none takes a short cut.
+        expected = outcome_of_a_client(cut_at(broken, range(0, len(broken), 25)))
+        by_event = cut_at(broken, accumulate(map(len, frames_of(broken))))
+        for chunks in ([broken], by_event, chunked(broken, chance)):
+            assert outcome_of_a_client(chunks) == expected, broken

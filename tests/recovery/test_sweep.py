@@ -1,10 +1,6 @@
 """The cut sweep, thinned where one delta is like the next. `python -m benchmarks.cut_sweep` runs all of it."""
 
-import json
 import random
-import socket
-import struct
-from http.server import BaseHTTPRequestHandler
 from itertools import product
 
 import anthropic
@@ -13,20 +9,13 @@ import pytest
 
 from tests import fixtures
 from tests.support.corpus import recordings
-from tests.support.driver import CURRENT_MODEL, PREFILL_MODEL, RESET
+from tests.support.driver import CURRENT_MODEL, PREFILL_MODEL
 from tests.support.gateway import MODES, Gateway
 from tests.support.sockets import serving_in_thread
-from tests.support.sweep import KINDS, Script, judge, run_cut
+from tests.support.sweep import KINDS, Fixture, Script, ScriptedUpstream, judge, run_cut
 
 MODELS = (PREFILL_MODEL, CURRENT_MODEL)
 REAL = recordings(lambda found: found.real)
-
-
-class Fixture:
-    features = ""
-
-    def __init__(self, name):
-        self.name, self.stream = name, fixtures.stream(name)
 
 
 @pytest.mark.parametrize("name", fixtures.NAMES)
@@ -46,21 +35,6 @@ def test_cuts_of_a_real_stream_give_one_valid_message_or_an_honest_error(recordi
     for point in seeded.sample(points, min(len(points), 6000 // len(script.frames))):
         for mode in MODES:
             run_cut(script, seeded.choice(MODELS), mode, point, seeded.choice(KINDS))
-
-
-class ScriptedUpstream(BaseHTTPRequestHandler):
-    """Sends its server's cut stream to the first request, and what the script says to the later ones."""
-
-    def do_POST(self):
-        server = self.server
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        parts, server.first = server.first or [server.script.reply_to(body)], None
-        stream = b"".join(part for part in parts if part is not RESET)
-        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + stream)
-        if RESET in parts:
-            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            self.rfile.close()
-            self.connection.close()
 
 
 class Tap(httpx2.HTTPTransport):

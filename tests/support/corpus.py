@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(os.environ.get("TAILRACE_TEST_CORPUS") or Path(__file__).parents[3] / "shared" / "corpus")
 _ABSENT = [pytest.param(None, marks=pytest.mark.skip(reason="no corpus: set TAILRACE_TEST_CORPUS to its folder"))]
+LENIENTLY_PARSED = "sdkpython-incomplete-partial-json-response"
 
 
 @dataclass(frozen=True)

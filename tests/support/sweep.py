@@ -5,11 +5,15 @@ The model is ideal: it goes on with exactly the recorded text. So this measures 
 
 import json
 import re
+import socket
+import struct
 from functools import cache
+from http.server import BaseHTTPRequestHandler
 from itertools import groupby
 
 import tailrace
 from tailrace.simulator.rules import check_request
+from tests import fixtures
 from tests.support import frames
 from tests.support.corpus import comparable
 from tests.support.driver import RESET, Run, request
@@ -96,6 +100,28 @@ class Script:
             elif index in indexes or event.get("delta", {}).get("type") == "citations_delta":
                 send(event)
         return _IDENTITY.sub(rb"\1" + _LATER, b"".join(sent))
+
+
+class Fixture:
+    features = ""
+
+    def __init__(self, name):
+        self.name, self.stream = name, fixtures.stream(name)
+
+
+class ScriptedUpstream(BaseHTTPRequestHandler):
+    """Sends its server's cut stream to the first request, and what the script says to the later ones."""
+
+    def do_POST(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        parts, server.first = server.first or [server.script.reply_to(body)], None
+        stream = b"".join(part for part in parts if part is not RESET)
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + stream)
+        if RESET in parts:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.rfile.close()
+            self.connection.close()
 
 
 def _shows_server_tool(event):
