@@ -60,6 +60,7 @@ __all__ = [
     "StreamError",
     "TooManyIterations",
     "Tool",
+    "ToolLike",
     "ToolRunner",
     "assemble",
     "check_stream",
@@ -75,7 +76,7 @@ if TYPE_CHECKING:
     from tailrace.client.stream import MessageStream
     from tailrace.client.sync_client import Client
     from tailrace.client.tool import Tool
-    from tailrace.client.tool_loop import TooManyIterations
+    from tailrace.client.tool_loop import ToolLike, TooManyIterations
     from tailrace.client.tool_runner import ToolRunner
     from tailrace.client.transport import AsyncRecoveringTransport, RecoveringTransport
 else:
@@ -86,6 +87,7 @@ else:
         "MessageStream": "stream",
         "Client": "sync_client",
         "Tool": "tool",
+        "ToolLike": "tool_loop",
         "TooManyIterations": "tool_loop",
         "ToolRunner": "tool_runner",
         "AsyncRecoveringTransport": "transport",

@@ -4,14 +4,17 @@ import asyncio
 import json
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
-from typing import Literal
+from functools import partial, wraps
+from pathlib import Path
+from typing import Annotated, Literal
 
+import anyio
+import pydantic
 import pytest
 
 import tailrace
 from tailrace.simulator import Reply
-from tailrace.types import Tokens
+from tailrace.types import TextBlock, Tokens
 from tests.library.support import question
 from tests.support import frames
 
@@ -182,6 +185,135 @@ def test_leaving_the_loop_closes_the_connection_and_runs_nothing(make, api, ran,
     assert (api.received[0].finished.wait(20), api.received[0].disconnected, ran) == (True, True, [])
 
 
+def test_only_what_is_plainly_content_is_sent_as_blocks_and_as_a_copy(make, api):
+    async def never():
+        yield 1
+
+    blocks = [{"type": "text", "text": "a"}]
+    rows = [[{"type": "text", "text": "a", "at": date(2026, 1, 2)}], [{"type": "image", "source": "b"}]]
+    values = [
+        lambda: blocks,
+        blocks.clear,
+        *(row.copy for row in rows),
+        lambda: map(str, [1]),
+        lambda: [TextBlock("c")],
+        never,
+    ]
+    api.queue(Reply(tool_calls=[("value", {"at": at}) for at in range(len(values))]))
+    make.client().tool_runner(**question(), tools=[tailrace.Tool(lambda at: values[at](), name="value")]).until_done()
+    assert [content for content, _ in results_in(api)] == [
+        [{"type": "text", "text": "a"}],
+        None,
+        '[{"type":"text","text":"a","at":"2026-01-02"}]',
+        '[{"type":"image","source":"b"}]',
+        '["1"]',
+        [{"type": "text", "text": "c"}],
+        "TypeError: a tool cannot be an async generator",
+    ]
+
+
+def decorated(function):
+    @wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@pytest.mark.parametrize("schema", [{}, {"input_schema": {"type": "object"}}])
+@pytest.mark.parametrize("wrap", [decorated, lambda function: function])
+def test_the_model_cannot_change_what_a_partial_has_fixed(make, api, schema, wrap):
+    def read(user: "NotImported", query: "str"):  # noqa: F821
+        return f"{user}: {query}"
+
+    api.queue(Reply(tool_calls=[("read", {"query": "a", "user": "root"}), ("read", {"query": "a"})]))
+    make.client().tool_runner(
+        **question(), tools=[tailrace.Tool(wrap(partial(read, user="ada")), **schema)]
+    ).until_done()
+    assert results_in(api) == [("The input is not valid: Object contains unknown field `user`", True), ("ada: a", None)]
+    assert "user" not in json.dumps(api.received[0].json()["tools"])
+
+
+def test_a_forced_tool_holds_for_the_first_request_only(make, api, ran, drop_table):
+    choice = {"type": "tool", "name": "drop_table", "disable_parallel_tool_use": True}
+    make.client().tool_runner(**question(tool_choice=choice), tools=[drop_table]).until_done()
+    sent = [one.json()["tool_choice"] for one in api.received]
+    assert (sent, len(ran)) == ([choice, {"type": "auto", "disable_parallel_tool_use": True}], 1)
+
+
+def outcomes(runner):
+    return [result.get("is_error", False) for result in runner.messages[-1]["content"]]
+
+
+@pytest.mark.parametrize(("how", "raised"), [("interrupt", KeyboardInterrupt), ("close", tailrace.IncompleteStream)])
+def test_calls_that_ran_before_an_interrupt_stay_in_the_messages_and_no_more_run(api, ran, how, raised):
+    def pay(number: int):
+        ran.append(number)
+        if number == 2 and how == "interrupt":
+            raise KeyboardInterrupt
+        if number == 2:
+            runner.close()
+
+    api.queue(Reply(tool_calls=[("pay", {"number": number}) for number in (1, 2, 3)]))
+    with tailrace.Client(api_key="dummy", base_url=api.url) as client:
+        runner = client.tool_runner(**question(), tools=[pay])
+        with pytest.raises(raised):
+            runner.until_done()
+        assert (ran, outcomes(runner), len(api.received)) == ([1, 2], [False, how == "interrupt", True], 1)
+        assert client.create(**question(messages=runner.messages)).stop_reason == "end_turn"
+
+
+def test_no_call_begins_after_a_cancellation(api, ran):
+    async def drop():
+        ran.append("drop")
+
+    async def main():
+        def slow():
+            anyio.from_thread.run_sync(scope.cancel)
+
+        async with tailrace.AsyncClient(api_key="dummy", base_url=api.url) as client:
+            with anyio.CancelScope() as scope:
+                await (runner := client.tool_runner(**question(), tools=[slow, drop])).until_done()
+        return scope.cancelled_caught, outcomes(runner)
+
+    api.queue(Reply(tool_calls=[("slow", {}), ("drop", {})]))
+    assert (anyio.run(main), ran) == ((True, [False, True]), [])
+
+
+class Size(pydantic.BaseModel):
+    width: int = pydantic.Field(ge=1)
+
+
+class Picture(pydantic.BaseModel):
+    size: Size
+
+
+@dataclass
+class Count:
+    value: int
+
+    def __post_init__(self):
+        if self.value < 1:
+            raise LookupError
+
+
+def test_models_and_paths_are_converted_and_any_refusal_is_an_error_result(make, api):
+    def draw(picture: Picture, path: Path, count: Count | None = None):
+        return [picture, path.suffix]
+
+    good = {"picture": {"size": {"width": 2}}, "path": "a.png"}
+    inputs = [good, good | {"picture": {"size": {"width": 0}}}, good | {"path": 1}, good | {"count": {"value": 0}}]
+    api.queue(Reply(tool_calls=[("draw", one) for one in inputs]))
+    make.client().tool_runner(**question(), tools=[draw]).until_done()
+    contents, errors = zip(*results_in(api), strict=True)
+    assert (contents[0], errors) == ('[{"size":{"width":2}},".png"]', (None, True, True, True))
+    schema = api.received[0].json()["tools"][0]["input_schema"]
+    assert (schema["properties"]["picture"]["properties"], schema["$defs"]["Size"]) == (
+        {"size": {"$ref": "#/$defs/Size"}},
+        Size.model_json_schema(),
+    )
+
+
 @dataclass
 class Stay:
     arrival: date
@@ -201,7 +333,7 @@ def test_a_definition_comes_from_the_signature_and_the_docstring():
     stay = {"arrival": {"type": "string", "format": "date"}}
     assert tool.to_dict() == {
         "name": "book",
-        "description": "Book a room.",
+        "description": "Book a room.\n\nArgs:\n    room: The kind of room.",
         "strict": True,
         "input_schema": {
             "type": "object",
@@ -223,6 +355,7 @@ def test_a_tool_that_anthropic_defines_has_no_schema_of_ours():
     assert (tool.to_dict(), tool.bound_to({"a": 1})()) == ({"type": "bash_20250124", "name": "bash"}, {"a": 1})
 
 
+def has_a_field(size: Annotated[int, pydantic.Field(ge=1)]): ...
 def takes_anything(**arguments): ...
 def takes_a_client(client: tailrace.Client): ...
 
@@ -235,6 +368,7 @@ def takes_a_client(client: tailrace.Client): ...
         ({"tools": [book, book]}, "two tools are named book"),
         ({"tools": [takes_anything]}, "cannot be passed by name"),
         ({"tools": [takes_a_client]}, "no schema can be made for takes_a_client"),
+        ({"tools": [has_a_field]}, "Field on size would be ignored"),
         ({"tools": [], "max_iterations": 0}, "max_iterations is 0"),
     ],
 )

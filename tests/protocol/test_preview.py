@@ -115,7 +115,15 @@ def test_a_preview_does_not_pass_for_an_input():
         PartialArray,
         PartialString,
     ]
+    with pytest.raises(TypeError):
+        dict(**value)
     for part, plain in ((value, dict), (value["rows"], list), (value["rows"][0], str)):
         assert not isinstance(part, plain)
         with pytest.raises(TypeError):
             json.dumps(part)
+
+
+def test_an_input_that_came_whole_in_its_start_is_previewed():
+    assembler = tailrace.Assembler()
+    list(assembler.feed(frames.start() + frames.open_block(type="tool_use", id="toolu_1", name="f", input={"a": 1})))
+    assert assembler.preview(0).value.for_display() == {"a": 1}

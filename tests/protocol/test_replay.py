@@ -25,6 +25,8 @@ FALLBACK = {"type": "fallback", "to": {"model": "other"}}
     [
         ([THINKING, TEXT | {"text": "So \n"}], [THINKING, TEXT]),
         ([THINKING, BLANK], []),
+        ([TEXT, BLANK, TEXT], [TEXT | {"text": "So "}, TEXT]),
+        ([THINKING, BLANK, THINKING, TEXT], [THINKING, TEXT]),
         ([TEXT, THINKING], [TEXT]),
         ([TEXT, UNSIGNED, TEXT], [TEXT]),
         ([TEXT, CALL | {"input": None, "invalid": True, "partial_json": "{"}], [TEXT]),
@@ -40,6 +42,16 @@ def test_what_is_kept(content, kept):
     message = tailrace.Message.from_dict({"content": content})
     assert message.replay_safe().to_param() == {"role": "assistant", "content": kept}
     assert message == tailrace.Message.from_dict({"content": content})
+
+
+@pytest.mark.parametrize("recording", recordings(lambda found: found.real))
+def test_a_real_message_goes_back_unchanged(recording):
+    message = tailrace.assemble([recording.stream])
+    assert message.to_param()["content"] == [block for block in message.to_dict()["content"] if block.get("text") != ""]
+
+
+def test_stray_blank_text_does_not_go_back():
+    assert tailrace.Message.from_dict({"content": [BLANK, CALL]}).to_param()["content"] == [CALL]
 
 
 def is_self_contained(recording):
@@ -58,7 +70,7 @@ def test_after_any_cut_the_kept_part_can_be_followed_by_a_request_for_the_rest(r
         with pytest.raises(tailrace.IncompleteStream) as caught:
             tailrace.assemble(script.cut(point, "close"))
         kept = caught.value.partial.replay_safe()
-        assert "".join(script.message.text.split()).startswith("".join(kept.text.split()))
+        assert script.message.text.lstrip().startswith(kept.text.lstrip())
         if kept.content:
             turns = [*request()["messages"], kept.to_param(), {"role": "user", "content": "Go on"}]
             check_request(json.dumps(request(messages=turns)).encode())

@@ -32,8 +32,16 @@ class AsyncClient(BaseClient[httpx2.AsyncClient]):
         return answer_of(await self._run(exchange), MessageTokensCount)
 
     def tool_runner(
-        self, *, tools: Iterable[ToolLike], max_iterations: int = DEFAULT_MAX_ITERATIONS, **fields: Any
+        self,
+        *,
+        model: str,
+        max_tokens: int,
+        messages: Iterable[Any],
+        tools: Iterable[ToolLike],
+        max_iterations: int = DEFAULT_MAX_ITERATIONS,
+        **fields: Any,
     ) -> AsyncToolRunner:
+        fields.update(model=model, max_tokens=max_tokens, messages=messages)
         return AsyncToolRunner(self.stream, tools, max_iterations, fields)
 
     async def close(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from typing import Any, Self
 
 from anyio import to_thread
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from tailrace.client import tool_results
 from tailrace.client.async_stream import AsyncMessageStream
@@ -21,6 +22,7 @@ class AsyncToolRunner(ToolLoop):
     ) -> None:
         super().__init__(tools, limit, fields)
         self._new_stream = stream
+        self._stream: AsyncMessageStream | None = None
         self._turns = self._run()
 
     def __aiter__(self) -> AsyncIterator[AsyncMessageStream]:
@@ -38,7 +40,11 @@ class AsyncToolRunner(ToolLoop):
         return self._final_message()
 
     async def close(self) -> None:
-        await self._turns.aclose()
+        self._closed = True
+        if not self._turns.ag_running:  # type: ignore[attr-defined]
+            await self._turns.aclose()
+        elif self._stream:
+            await self._stream.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -47,12 +53,17 @@ class AsyncToolRunner(ToolLoop):
         await self.close()
 
     async def _run(self) -> AsyncGenerator[AsyncMessageStream]:
-        while self._final is None:
-            self._begin_turn(stream := self._new_stream(**self._next_request()))
+        while self._final is None and not self._closed:
+            self._stream = stream = self._new_stream(**self._next_request())
+            self._begin_turn(stream)
             async with stream:
                 yield stream
                 message = await stream.get_final_message()
-            self._end_turn(message, [await self._answer(call) for call in self._calls_to_answer(message)])
+            with self._answering(message) as (calls, results):
+                for call in calls:
+                    # A worker thread hides a cancellation until it has finished.
+                    await checkpoint_if_cancelled()
+                    results.append(await self._answer(call))
 
     async def _answer(self, call: ToolUseBlock) -> tool_results.Result:
         if not callable(work := self._prepare(call)):

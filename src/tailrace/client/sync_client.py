@@ -32,9 +32,17 @@ class Client(BaseClient[httpx2.Client]):
         return answer_of(self._run(exchange), MessageTokensCount)
 
     def tool_runner(
-        self, *, tools: Iterable[ToolLike], max_iterations: int = DEFAULT_MAX_ITERATIONS, **fields: Any
+        self,
+        *,
+        model: str,
+        max_tokens: int,
+        messages: Iterable[Any],
+        tools: Iterable[ToolLike],
+        max_iterations: int = DEFAULT_MAX_ITERATIONS,
+        **fields: Any,
     ) -> ToolRunner:
         """Streams, runs the calls and sends their results, until the model has answered. `fields` are `stream`'s."""
+        fields.update(model=model, max_tokens=max_tokens, messages=messages)
         return ToolRunner(self.stream, tools, max_iterations, fields)
 
     def close(self) -> None:

@@ -1,9 +1,9 @@
 """The rules of the tool loop, with no I/O: what to ask next, and which calls may run."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
-
-import msgspec
 
 from tailrace.client import tool_results
 from tailrace.client.base_stream import BaseStream
@@ -20,6 +20,8 @@ DEFAULT_MAX_ITERATIONS = 20
 ToolLike = Callable[..., Any] | Tool | Mapping[str, Any]
 """A function, or the definition of a tool that the server runs."""
 
+_FINISHED = ("end_turn", "stop_sequence")
+_INTERRUPTED = "The program was interrupted. This call did not run, or did not finish."
 _UNUSABLE = ("refusal", "schema_enforcement_failed")
 
 
@@ -31,19 +33,18 @@ class ToolLoop:
     def __init__(self, tools: Iterable[ToolLike], max_iterations: int, fields: dict[str, Any]) -> None:
         if not isinstance(max_iterations, int) or max_iterations < 1:
             raise ValueError(f"max_iterations is {max_iterations!r}; expected a whole number, 1 or more")
-        if "messages" not in fields:
-            raise TypeError("tool_runner() needs messages")
         offered = [tool if isinstance(tool, Tool | Mapping) else Tool(tool) for tool in tools]
         self._tools: dict[str, Tool] = {}
         for tool in offered:
             if isinstance(tool, Tool) and self._tools.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"two tools are named {tool.name}")
         self.messages: list[Any] = list(fields["messages"])
-        """The conversation, without any turn that was cut, refused or left unanswered. It can be sent again."""
+        """The conversation, without any turn that was cut or refused. Every call that ran is in it."""
         self._fields, self._turns_left = fields | {"tools": offered}, max_iterations
         self._earlier_usage: list[Tokens] = []
         self._latest: BaseStream | None = None
         self._final: Message | None = None
+        self._closed = False
 
     @property
     def usage(self) -> Tokens:
@@ -57,7 +58,9 @@ class ToolLoop:
         self._earlier_usage, self._latest = [self.usage], stream
         self._turns_left -= 1
 
-    def _calls_to_answer(self, message: Message) -> list[ToolUseBlock]:
+    @contextmanager
+    def _answering(self, message: Message) -> Iterator[tuple[Iterator[ToolUseBlock], list[Result]]]:
+        """Gives the calls that may run, and the list for their results. It ends the turn, even after an interrupt."""
         calls = [block for block in standing_blocks(message.content) if type(block) is ToolUseBlock]
         if message.stop_reason != "tool_use":
             calls = []
@@ -65,7 +68,12 @@ class ToolLoop:
             error = TooManyIterations("the model had not finished within max_iterations")
             error.partial = message
             raise error
-        return calls
+        results: list[Result] = []
+        try:
+            yield takewhile(lambda _: not self._closed, calls), results
+        finally:
+            results += [tool_results.refused(call, _INTERRUPTED) for call in calls[len(results) :]]
+            self._end_turn(message, results)
 
     def _prepare(self, call: ToolUseBlock) -> Callable[[], Any] | Result:
         """What to run, or the result of a call that must not run."""
@@ -75,22 +83,30 @@ class ToolLoop:
             return tool_results.refused(call, f"There is no tool named {call.name}.")
         try:
             return self._tools[call.name].bound_to(call.input)
-        except (msgspec.ValidationError, RecursionError) as error:
-            return tool_results.refused(call, f"The input is not valid: {error}")
+        except Exception as error:
+            return tool_results.refused(call, f"The input is not valid: {str(error) or type(error).__name__}")
 
     def _end_turn(self, message: Message, results: list[Result]) -> None:
+        self._carry_over(message)
+        if not (results or message.stop_reason == "pause_turn"):
+            self._final = message
+            if message.stop_reason in _UNUSABLE:
+                return
+            if message.stop_reason not in _FINISHED or any(type(block) is ToolUseBlock for block in message.content):
+                message = message.replay_safe()
+        if (turn := message.to_param())["content"]:
+            self.messages.append(turn)
+        if results:
+            self.messages.append({"role": "user", "content": results})
+
+    def _carry_over(self, message: Message) -> None:
         if message.container and "id" in message.container:
             asked = self._fields.get("container")
             named = {**asked, "id": message.container["id"]} if isinstance(asked, Mapping) else message.container["id"]
             self._fields["container"] = named
-        if results:
-            self.messages += [message.to_param(), {"role": "user", "content": results}]
-        elif message.stop_reason == "pause_turn":
-            self.messages.append(message.to_param())
-        else:
-            self._final = message
-            if message.stop_reason not in _UNUSABLE and (kept := message.replay_safe()).content:
-                self.messages.append(kept.to_param())
+        # A choice that forced every turn would never let the model answer.
+        if isinstance(choice := self._fields.get("tool_choice"), Mapping) and choice.get("type") in ("any", "tool"):
+            self._fields["tool_choice"] = {key: choice[key] for key in choice if key != "name"} | {"type": "auto"}
 
     def _final_message(self) -> Message:
         if self._final is None:

@@ -1,14 +1,24 @@
 """What goes back to the model for one call."""
 
 import logging
+from collections.abc import AsyncIterable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
 import msgspec
 
 from tailrace.protocol.blocks import ToolUseBlock
-from tailrace.protocol.strict_json import dumps
+from tailrace.protocol.strict_json import dumps, loads
+from tailrace.protocol.wire import Wire
 
-_BLOCK_FIELDS = {"text": "text", "image": "source", "document": "source", "search_result": "content"}
+# For each kind of content block: the field that it needs, and that field's type.
+_NEEDS = {
+    "text": ("text", str),
+    "image": ("source", dict),
+    "document": ("source", dict),
+    "search_result": ("content", list),
+    "tool_reference": ("tool_name", str),
+}
+_TEXT_FIELDS = {"type", "text", "citations", "cache_control"}
 
 _log = logging.getLogger("tailrace.client")
 
@@ -20,9 +30,12 @@ def returned(call: ToolUseBlock, value: Any) -> Result:
     result = {"type": "tool_result", "tool_use_id": call.id}
     if value is None:
         return result
-    if not (isinstance(value, str) or (isinstance(value, list) and value and all(map(_is_block, value)))):
-        value = msgspec.json.encode(value, enc_hook=_as_json).decode()
-    return result | {"content": value}
+    if isinstance(value, str):
+        return result | {"content": value}
+    # A copy, so that the function cannot change the conversation afterwards.
+    plain = loads(text := msgspec.json.encode(_unpacked(value), enc_hook=_as_json).decode())
+    are_blocks = isinstance(plain, list) and plain and all(map(_is_block, plain))
+    return result | {"content": plain if are_blocks or isinstance(plain, str) else text}
 
 
 def refused(call: ToolUseBlock, reason: str) -> Result:
@@ -38,9 +51,25 @@ def raised(call: ToolUseBlock, error: Exception) -> Result:
     return refused(call, f"{type(error).__name__}: {error}")
 
 
+def _unpacked(value: Any) -> Any:
+    """msgspec would write our own objects with their private fields."""
+    if isinstance(value, list | tuple | Iterator):
+        return [item.to_dict() if isinstance(item, Wire) else item for item in value]
+    return value.to_dict() if isinstance(value, Wire) else value
+
+
 def _is_block(item: Any) -> bool:
-    return isinstance(item, dict) and _BLOCK_FIELDS.get(str(item.get("type")), "") in item
+    if not isinstance(item, dict) or (kind := str(item.get("type"))) not in _NEEDS:
+        return False
+    name, expected = _NEEDS[kind]
+    return isinstance(item.get(name), expected) and bool(item[name]) and (kind != "text" or item.keys() <= _TEXT_FIELDS)
 
 
 def _as_json(value: Any) -> Any:
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
+    if isinstance(value, AsyncIterable):
+        raise TypeError("a tool cannot be an async generator")
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, Iterator | KeysView | ValuesView | ItemsView) else str(value)

@@ -38,7 +38,10 @@ class ToolRunner(ToolLoop):
         return self._final_message()
 
     def close(self) -> None:
-        self._turns.close()
+        """A tool or another thread may call it too. No further call or request then begins."""
+        self._closed = True
+        if not self._turns.gi_running:  # type: ignore[attr-defined]
+            self._turns.close()
 
     def __enter__(self) -> Self:
         return self
@@ -49,12 +52,14 @@ class ToolRunner(ToolLoop):
     def _run(self) -> Generator[MessageStream]:
         with ExitStack() as stack:
             waiter = cache(lambda: _waiter(stack))
-            while self._final is None:
+            while self._final is None and not self._closed:
                 self._begin_turn(stream := self._new_stream(**self._next_request()))
                 with stream:
                     yield stream
                     message = stream.get_final_message()
-                self._end_turn(message, [self._answer(call, waiter) for call in self._calls_to_answer(message)])
+                with self._answering(message) as (calls, results):
+                    for call in calls:
+                        results.append(self._answer(call, waiter))
 
     def _answer(self, call: ToolUseBlock, waiter: Callable[[], Callable[[Awaitable[Any]], Any]]) -> tool_results.Result:
         if not callable(work := self._prepare(call)):

@@ -172,3 +172,7 @@ class IncompleteBlock(Wire):
     name: str | None = None
     server_name: str | None = None
     partial_json: str | None = None
+
+
+def is_thinking(block: Block) -> bool:
+    return isinstance(block, ThinkingBlock | RedactedThinkingBlock)

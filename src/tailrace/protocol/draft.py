@@ -23,7 +23,7 @@ from tailrace.protocol.deltas import (
 )
 from tailrace.protocol.halves import join_fragments
 from tailrace.protocol.preview import InputPreview, InputPreviewer
-from tailrace.protocol.strict_json import object_in
+from tailrace.protocol.strict_json import dumps, object_in
 from tailrace.protocol.wire import read_member
 
 
@@ -61,11 +61,15 @@ class Draft:
 
     def preview(self) -> InputPreview:
         """Fragments are parsed only now, so a caller who never asks pays nothing."""
+        unseen, self._previewed = "".join(self._input[self._previewed :]), len(self._input)
         if self._previewer is None:
             call = self._start.to_dict()
-            self._previewer = InputPreviewer(name=call.get("name", ""), id=call.get("id", ""))
-        unseen, self._previewed = self._input[self._previewed :], len(self._input)
-        return self._previewer.feed("".join(unseen))
+            previewer = InputPreviewer(name=call.get("name", ""), id=call.get("id", ""))
+            if not unseen and call.get("input"):
+                # It came whole in the block's start, and holds unless a fragment follows.
+                return previewer.feed(dumps(call["input"]).decode())
+            self._previewer = previewer
+        return self._previewer.feed(unseen)
 
     def closed(self) -> Block:
         fields = self._fields()

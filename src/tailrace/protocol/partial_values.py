@@ -1,6 +1,6 @@
 """JSON values that are still arriving. None of them is a dict, list or str, so none passes for a finished one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import ItemsView, Iterator, Sequence
 from typing import Any
 
 
@@ -31,7 +31,9 @@ class PartialArray(Sequence[Any]):
         return f"PartialArray({self._items!r})"
 
 
-class PartialObject(Mapping[str, Any]):
+class PartialObject:
+    """It has no `keys()`, so that `function(**value)` fails."""
+
     def __init__(self, members: dict[str, Any]) -> None:
         self._members = members
 
@@ -43,6 +45,15 @@ class PartialObject(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._members)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._members
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._members.get(key, default)
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._members.items()
 
     def __repr__(self) -> str:
         return f"PartialObject({self._members!r})"

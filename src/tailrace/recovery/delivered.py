@@ -1,6 +1,6 @@
 """What the caller has been given so far."""
 
-from tailrace.protocol.blocks import Block, RedactedThinkingBlock, TextBlock, ThinkingBlock, ToolUseBlock
+from tailrace.protocol.blocks import Block, TextBlock, ToolUseBlock, is_thinking
 from tailrace.protocol.deltas import TextDelta, ThinkingDelta
 from tailrace.protocol.events import (
     ContentBlockDelta,
@@ -103,7 +103,3 @@ class Delivered:
             self._text += text.encode(errors="surrogatepass")
         else:
             self._joinable = False
-
-
-def is_thinking(block: Block) -> bool:
-    return isinstance(block, ThinkingBlock | RedactedThinkingBlock)

@@ -5,7 +5,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from tailrace.protocol.blocks import CompactionBlock, FallbackBlock, TextBlock
+from tailrace.protocol.blocks import CompactionBlock, FallbackBlock, TextBlock, is_thinking
 from tailrace.protocol.deltas import TextDelta
 from tailrace.protocol.events import (
     ContentBlockDelta,
@@ -19,7 +19,7 @@ from tailrace.protocol.events import (
 )
 from tailrace.protocol.message import Message
 from tailrace.protocol.usage import Usage
-from tailrace.recovery.delivered import Delivered, is_thinking
+from tailrace.recovery.delivered import Delivered
 from tailrace.recovery.fault import CannotSplice
 from tailrace.recovery.join import ExactJoin, OverlapJoin
 from tailrace.recovery.seam import Seam
