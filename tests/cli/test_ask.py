@@ -225,7 +225,7 @@ def test_half_a_tool_input_is_shown_as_invalid(ask, ending, code, last_line):
         (Reply(fault="http=401"), "401: authentication_error: The simulator was asked to fail."),
         (
             Reply(status=307, body=b"", headers={"location": "/v1/messages"}),
-            "307: api_error: HTTP 307, with no error message",
+            "307: api_error: HTTP 307: a redirect to /v1/messages, which is not followed",
         ),
     ],
     ids=["refusal", "redirect"],
@@ -233,6 +233,12 @@ def test_half_a_tool_input_is_shown_as_invalid(ask, ending, code, last_line):
 def test_an_http_error_gives_one_line_and_no_second_request(ask, tailrace_simulator, reply, said):
     assert ask("Hello", reply=reply) == (1, "", f"tailrace: {tailrace_simulator.url} answered {said} (request ID)\n")
     assert len(tailrace_simulator.received) == 1
+
+
+def test_the_line_names_a_last_attempt_that_failed_in_another_way(ask, tailrace_simulator):
+    tailrace_simulator.queue(Reply(status=529, headers={"retry-after": "0"}))
+    code, _, said = ask("Hello", reply=Reply(fault="http=401"))
+    assert (code, "answered 529" in said, "; the last attempt: authentication_error" in said) == (1, True, True)
 
 
 def test_an_unreachable_url_gives_one_line(ask):

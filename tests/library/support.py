@@ -8,10 +8,12 @@ import anthropic
 import httpx2
 
 import tailrace
+from tests.support import frames
 from tests.support.driver import CURRENT_MODEL
 from tests.support.isolation import require_loopback_url
 
 NOWHERE = "http://127.0.0.1:9"
+SEARCH = [frames.start(), frames.open_block(type="server_tool_use", id="srvtoolu_1", name="web_search", input={})]
 
 
 def question(prompt="Hi", model=CURRENT_MODEL, **fields):
@@ -106,7 +108,7 @@ class Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 
 class Canned(httpx2.MockTransport):
-    """Answers each request with the next list of chunks, and keeps the request."""
+    """Answers each request with the next list of chunks or exception, and keeps the request."""
 
     def __init__(self, *bodies):
         super().__init__(self._answer)
@@ -118,7 +120,9 @@ class Canned(httpx2.MockTransport):
 
     def _answer(self, request):
         self.requests.append(request)
-        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=Chunks(next(self._bodies)))
+        if isinstance(body := next(self._bodies), Exception):
+            raise body
+        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=Chunks(body))
 
 
 def final_message(client, **fields):

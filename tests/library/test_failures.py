@@ -1,20 +1,21 @@
 """What a client recovers, and what it raises when it cannot."""
 
 import pickle
+from http.server import BaseHTTPRequestHandler
 
 import httpx2
 import pytest
+import trustme
 
 import tailrace
 from tailrace.simulator import Reply
 from tailrace.types import Tokens
-from tests.library.support import Canned, final_message, question
+from tests.library.support import SEARCH, Canned, final_message, question
 from tests.support import frames
 from tests.support.driver import CURRENT_MODEL, PREFILL_MODEL
-from tests.support.sockets import refusing_port
+from tests.support.sockets import refusing_port, serving_in_thread
 
 WORDS = "One two three four five six seven eight nine ten eleven twelve."
-SEARCH = [frames.start(), frames.open_block(type="server_tool_use", id="srvtoolu_1", name="web_search", input={})]
 
 
 def failure(client, **fields):
@@ -100,6 +101,39 @@ def test_a_redirect_is_not_followed_with_the_key(make, api):
     api.queue(Reply(status=307, body=b"", headers={"location": "/v1/messages"}))
     error = failure(make.client(http_client=make.http(follow_redirects=True)))
     assert (error.status, len(api.received)) == (307, 1)
+    assert error.message == "HTTP 307: a redirect to /v1/messages, which is not followed"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (b"no healthy\r\n upstream\x1b\xff\n", "HTTP 503: no healthy upstream\\x1b\ufffd"),
+        (b'{"detail": "Busy"}', 'HTTP 503: {"detail": "Busy"}'),
+        (b"x" * 500, f"HTTP 503: {'x' * 199}…"),
+        (b"", "HTTP 503, with no error message"),
+    ],
+)
+def test_a_proxys_error_keeps_its_words(make, api, body, message):
+    api.queue(Reply(status=503, body=body))
+    assert failure(make.client(max_retries=0)).message == message
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [("http=401", tailrace.AuthenticationError), ("close@8", tailrace.IncompleteStream)]
+)
+def test_the_first_error_carries_the_last(make, api, fault, kind):
+    api.queue(Reply(fault="http=529"), Reply(text=WORDS, fault=fault), Reply(fault=fault, text=WORDS))
+    error = pickle.loads(pickle.dumps(failure(client := make.client())))
+    assert (type(error), type(error.last_error)) == (tailrace.OverloadedError, kind)
+    assert error.__notes__ == [f"Attempt 2, the last, ended with: {error.last_error}"]
+    assert failure(client).last_error is None
+
+
+def test_a_certificate_that_is_not_trusted_is_tried_once(make):
+    seen = []
+    with serving_in_thread(BaseHTTPRequestHandler, trustme.CA()) as server:
+        error = failure(make.client(server.url, on_attempt=seen.append))
+    assert (type(error), "CERTIFICATE_VERIFY_FAILED" in str(error), len(seen)) == (tailrace.APIConnectionError, True, 1)
 
 
 @pytest.mark.parametrize(
@@ -150,6 +184,11 @@ def test_what_was_held_back_is_in_the_partial_and_not_in_the_events(make):
     assert (events, [block.name for block in caught.value.partial.content]) == ([], ["web_search"])
 
 
+def test_the_partial_is_the_longest_that_any_attempt_held_back(make):
+    canned = Canned([frames.start()], [frames.HELLO_CUT], [frames.start()], [])
+    assert failure(make.client(transport=canned), recovery="atomic").partial.text == "Hello, "
+
+
 def test_what_an_earlier_attempt_held_back_is_not_in_the_partial_of_a_later_one(make):
     canned = Canned([frames.start(id="msg_0"), frames.open_tool()], [frames.HELLO_CUT])
     partial = failure(make.client(transport=canned)).partial
@@ -182,16 +221,14 @@ def test_a_gateway_does_the_recovering_in_the_mode_that_was_set(make, gateway, u
     client = make.client(gateway.url, api_key=gateway.key)
     upstream.queue(Reply(text=WORDS, fault="close@8"), Reply(text=WORDS), Reply(fault="http=529"))
     with client.stream(**question(recovery="continue")) as stream:
-        assert (stream.get_final_text(), len(stream.attempts)) == (WORDS, 1)
+        assert (stream.get_final_text(), len(stream.attempts), stream.approximate) == (WORDS, 1, None)
     assert gateway.record(stream.response.headers["tailrace-request-id"])["outcome"] == "recovered"
     assert (type(failure(client)), len(upstream.received)) == (tailrace.OverloadedError, 3)
 
 
-def test_an_error_in_the_callback_ends_the_call(make, api):
-    api.queue(Reply(fault="close@1"))
-    with make.client(on_attempt=lambda attempt: 1 / 0).stream(**question()) as stream:
-        with pytest.raises(ZeroDivisionError):
-            stream.until_done()
-        with pytest.raises(tailrace.IncompleteStream):
-            stream.until_done()
-    assert len(api.received) == 1
+@pytest.mark.parametrize("kind", ["client", "sdk"])
+def test_an_error_in_the_callback_is_logged_and_costs_no_answer(make, api, caplog, kind):
+    api.queue(Reply(fault="close@1"), Reply(text="Hello"))
+    message = final_message(getattr(make, kind)(on_attempt=lambda attempt: 1 / 0))
+    assert (message.content[0].text, len(api.received)) == ("Hello", 2)
+    assert [record.exc_info[0] for record in caplog.records if record.exc_info] == [ZeroDivisionError] * 2

@@ -1,16 +1,28 @@
 """What a client sends."""
 
+import asyncio
 import math
 from types import MappingProxyType
 
 import anthropic
 import httpx2
+import pydantic
 import pytest
 
 import tailrace
 from tailrace.simulator import Reply
 from tests.library.support import NOWHERE, Canned, final_message, question
 from tests.support import frames
+
+
+class Turn(pydantic.BaseModel):
+    role: str = "user"
+    content: str
+
+
+def test_a_pydantic_model_is_sent_as_an_object(make, api):
+    final_message(make.client(), messages=[Turn(content="Hi")])
+    assert api.received[0].json()["messages"] == [{"role": "user", "content": "Hi"}]
 
 
 def test_any_field_beta_header_and_query_passes_through(make, api):
@@ -105,6 +117,8 @@ def test_an_http_client_that_was_passed_in_is_left_open(make):
         ({"max_retries": -1}, ValueError, "max_retries is -1"),
         ({"retry_delay": math.nan}, ValueError, "retry_delay is nan"),
         ({"max_hold": "60"}, ValueError, "max_hold is '60'"),
+        ({"on_attempt": asyncio.sleep}, TypeError, "on_attempt must be a plain function"),
+        ({"on_attempt": []}, TypeError, "on_attempt must be a plain function"),
         ({"retries": 1}, TypeError, "no option named 'retries'"),
         ({"http_client": httpx2.AsyncClient()}, TypeError, "must be an httpx2.Client"),
     ],
@@ -123,6 +137,7 @@ def test_a_bad_option_is_named(given, kind, words):
         ("stream", {"max_tokens": "5"}, ValueError, "max_tokens: Input should be an integer"),
         ("stream", {"temperature": math.nan}, ValueError, "not JSON compliant"),
         ("stream", {"system": b"bytes"}, TypeError, "of type bytes"),
+        ("stream", {"output_format": Turn}, TypeError, "the class Turn; give its JSON schema"),
         ("stream", {"tools": [print]}, TypeError, "use tool_runner"),
     ],
 )

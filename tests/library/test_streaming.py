@@ -3,19 +3,25 @@
 import asyncio
 import json
 import signal
+import ssl
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 
 import httpx2
 import pytest
+import trustme
 
 import tailrace
 from tailrace.simulator import Reply
 from tailrace.types import ContentBlockDelta, InputJSONDelta, Tokens
 from tests import fixtures
-from tests.library.support import Canned, final_message, question
+from tests.library.support import NOWHERE, Canned, final_message, question
 from tests.protocol.support import data_of, frames_of
 from tests.support import frames
+from tests.support.driver import PREFILL_MODEL
 from tests.support.programs import wait_until
 from tests.support.sockets import serving_in_thread
 
@@ -71,6 +77,26 @@ def test_usage_in_the_middle_counts_every_delta_so_far(make):
         counts = [next(stream.text_stream) and stream.usage.output_tokens for _ in range(4)]
         assert [next(stream.text_stream) for _ in range(3)] == ["four"] * 3
     assert (counts, stream.usage.output_tokens, stream.attempts[0].estimated) == ([2, 3, 4, 5], 8, True)
+
+
+def test_another_thread_can_watch_the_usage(request):
+    def watch():
+        while not done.is_set():
+            assert (stream.usage.output_tokens or 0) < 2 * len(words)
+
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-6)
+    words, done = [f"{number:04}" for number in range(9999)], threading.Event()
+    canned = Canned([frames.start(), frames.open_block(), *map(frames.text, words)], [frames.HELLO])
+    client = tailrace.Client(base_url=NOWHERE, http_client=httpx2.Client(transport=canned), retry_delay=0)
+    with client.stream(**question(model=PREFILL_MODEL)) as stream, ThreadPoolExecutor() as pool:
+        watching = pool.submit(watch)
+        try:
+            stream.until_done()
+        finally:
+            done.set()
+    assert (watching.exception(), canned.asked[1]["messages"][1]["content"]) == (None, "".join(words))
+    assert stream.attempts[0].usage.output_tokens == 1 + len(words)
 
 
 def test_previews_follow_each_call_and_end_when_it_closes(make):
@@ -137,6 +163,27 @@ def test_cancelling_the_task_closes_the_connection(api, fault, call):
 
     api.queue(Reply(fault=fault))
     assert asyncio.run(main()) == (True, True)
+
+
+@pytest.mark.parametrize("authority", [None, trustme.CA()], ids=["http", "https"])
+def test_another_thread_can_close_a_stream_that_is_being_read(authority):
+    class Silent(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + frames.HELLO_CUT)
+            self.rfile.read()
+            left.set()
+
+    left, trust = threading.Event(), ssl.create_default_context()
+    if authority:
+        authority.configure_trust(trust)
+    with serving_in_thread(Silent, authority) as server, ThreadPoolExecutor() as pool:
+        client = tailrace.Client(base_url=server.url, http_client=httpx2.Client(verify=trust), timeout=60)
+        stream = client.stream(**question(recovery="continue"))
+        reading = pool.submit(stream.get_final_message)
+        wait_until(lambda: stream.current_message_snapshot.text)
+        stream.close()
+        assert (type(reading.exception(20)), left.wait(20)) == (tailrace.IncompleteStream, True)
+    assert [attempt.ending for attempt in stream.attempts] == ["abandoned"]
 
 
 def test_another_task_can_close_a_stream_that_is_being_read(api):

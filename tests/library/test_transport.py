@@ -11,7 +11,7 @@ import pytest
 import tailrace
 from tailrace.client import exchange
 from tailrace.simulator import Reply
-from tests.library.support import NOWHERE, Canned, final_message, question
+from tests.library.support import NOWHERE, SEARCH, Canned, final_message, question
 from tests.support import frames
 from tests.support.driver import PREFILL_MODEL
 from tests.support.gateway import OUR_PING
@@ -119,6 +119,29 @@ def test_the_sdk_does_not_resend_what_may_have_run_a_server_tool(make, api):
     with pytest.raises(anthropic.InternalServerError):
         make.sdk().messages.create(**question(tools=[{"type": "web_search_20250305", "name": "web_search"}]))
     assert len(api.received) == 1
+
+
+def test_a_server_tool_is_not_run_again_because_the_first_attempt_found_no_server(make):
+    canned = Canned(httpx2.ConnectError("refused"), SEARCH)
+    with pytest.raises(anthropic.InternalServerError):
+        final_message(make.sdk(None, canned, recovery="atomic"))
+    assert len(canned.requests) == 2
+
+
+@pytest.mark.parametrize("kind", ["cancelled", "novel_error"])
+def test_the_sdk_does_not_resend_after_an_error_event_that_is_final(make, kind):
+    canned = Canned([*SEARCH, frames.error(kind)])
+    with pytest.raises(anthropic.InternalServerError, match=kind):
+        final_message(make.sdk(None, canned, recovery="atomic"))
+    assert len(canned.requests) == 1
+
+
+def test_a_stream_that_is_closed_early_is_an_error_and_not_a_message(make):
+    with make.sdk(None, Canned(frames.HELLO_FRAMES)).messages.stream(**question()) as stream:
+        assert next(stream.text_stream) == "Hello, "
+        stream.close()
+        with pytest.raises(anthropic.APIStatusError, match="closed before"):
+            stream.get_final_message()
 
 
 @pytest.mark.parametrize("fault", ["close@1", "error@1", "close@8"])

@@ -1,6 +1,7 @@
 """Plain sockets, for what no well-behaved client or server would do."""
 
 import socket
+import ssl
 import threading
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
@@ -51,10 +52,14 @@ def server_that_says(*steps):
 
 
 @contextmanager
-def serving_in_thread(handler):
-    """Gives the server, with its `url`."""
+def serving_in_thread(handler, authority=None):
+    """Gives the server, with its `url`. With a trustme authority it speaks TLS."""
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url = f"{'https' if authority else 'http'}://127.0.0.1:{server.server_port}"
+        if authority:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            authority.issue_cert("127.0.0.1").configure_cert(context)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server

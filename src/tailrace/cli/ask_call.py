@@ -40,9 +40,9 @@ def streaming(
             raise Problem(f"no answer from {url}: {_reason(error)}") from error
         except StreamError as error:
             if error.status and all(attempt.status != 200 for attempt in stream.attempts):
-                raise Problem(f"{url} answered {error.status}: {error}{_named(error)}") from error
+                raise Problem(f"{url} answered {error.status}: {error}{_details(error)}") from error
             cause = f": {_reason(error.__cause__)}" if isinstance(error.__cause__, httpx2.HTTPError) else ""
-            raise Problem(f"the answer is not whole: {error}{cause}{_named(error)}") from error
+            raise Problem(f"the answer is not whole: {error}{cause}{_details(error)}") from error
 
 
 def _reason(error: BaseException | None) -> str:
@@ -51,6 +51,8 @@ def _reason(error: BaseException | None) -> str:
     return _ERRNO.sub(lambda match: match[1].lower(), str(error)) or type(error).__name__
 
 
-def _named(error: StreamError) -> str:
+def _details(error: StreamError) -> str:
     request_id = error.headers.get(GATEWAY_HEADER) or error.request_id
-    return f" (request {request_id})" if request_id else ""
+    named = f" (request {request_id})" if request_id else ""
+    last = error.last_error
+    return f"{named}; the last attempt: {last}" if last and str(last) != str(error) else named

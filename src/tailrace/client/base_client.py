@@ -49,8 +49,8 @@ class BaseClient(ABC, Generic[_HTTP]):
 
 def answer_of(exchange: Exchange, kind: type[_W]) -> _W:
     """For a call that was not streamed, and is over."""
-    if exchange.failure:
-        raise exchange.failure.error()
+    if failure := exchange.error():
+        raise failure
     try:
         return kind.from_dict(exchange.fields)
     except ValueError as error:

@@ -4,7 +4,7 @@ from collections import deque
 
 import httpx2
 
-from tailrace.client.exchange import Exchange
+from tailrace.client.exchange import CLOSED_EARLY, Exchange
 from tailrace.metering.attempt import Attempt
 from tailrace.protocol.blocks import TextBlock
 from tailrace.protocol.builder import MessageBuilder
@@ -58,8 +58,8 @@ class BaseStream:
         return self._exchange.time_to_first_token
 
     @property
-    def approximate(self) -> bool:
-        """Whether text was joined by a user turn."""
+    def approximate(self) -> bool | None:
+        """Whether text was joined by a user turn. None if only a gateway's record can say."""
         return self._exchange.approximate
 
     @property
@@ -105,12 +105,11 @@ class BaseStream:
             raise self._error
 
     def _explain(self) -> StreamError:
-        if failure := self._exchange.failure:
-            error = failure.error()
+        if error := self._exchange.error():
             for event, _ in self._exchange.withheld:
                 self._builder.add(event)
         else:
-            error = IncompleteStream("the stream was closed before its message had ended")
+            error = IncompleteStream(CLOSED_EARLY)
             error.request_id = self.request_id
         error.partial = self._builder.snapshot()
         return error

@@ -130,12 +130,16 @@ def _encode(fields: dict[str, Any]) -> bytes:
 
 
 def _as_json(value: Any) -> Any:
+    if isinstance(value, type):
+        raise TypeError(f"a request cannot hold the class {value.__name__}; give its JSON schema")
     if isinstance(value, Message):
         return value.to_param()
     if isinstance(value, ToolCall):
         return as_param(value)
     if hasattr(value, "to_dict"):
         return value.to_dict()
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 from time import monotonic
 from typing import Any
 
@@ -20,6 +21,8 @@ from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.machine import Recovery
 from tailrace.recovery.policy import Mode
 from tailrace.text import one_line
+
+CLOSED_EARLY = "the stream was closed before its message had ended"
 
 _PING_INTERVAL = 15
 _PING = Ping(), encode_event(Ping())
@@ -40,29 +43,44 @@ class Exchange:
         policy = options.policy(call.mode)
         self._recovery = Recovery(call.body, policy, fleet, monotonic(), betas=betas, signed=call.signed)
         self.legs: list[Leg] = []
-        self.over = self.streaming = self.stopped = False
+        self.over = self.abandoned = self.streaming = self.stopped = False
         self.failure: Leg | None = None
         """The attempt whose fault is to be reported."""
         self.fields: dict[str, Any] = {}
         """The answer to a call that is not streamed."""
         self.withheld: list[Piece] = []
-        """What a fault dropped from the hold. It follows on from the events that the caller was given."""
+        """The most that a fault dropped from the hold. It follows on from the events that the caller was given."""
         self.time_to_first_token: float | None = None
         self._started_at = self._output_at = 0.0
         self._idle_since = math.inf
         self._lane: Lane | None = None
+        # Another thread may ask for the usage while the reader is in the lane.
+        self._lane_lock = threading.Lock()
 
     @property
     def delay(self) -> float:
         return self._recovery.attempt.delay
 
     @property
-    def approximate(self) -> bool:
-        return self._recovery.approximate
+    def approximate(self) -> bool | None:
+        through_gateway = any(GATEWAY_HEADER in leg.headers for leg in self.legs)
+        return self._recovery.approximate or (None if through_gateway else False)
 
     def attempts(self) -> list[Attempt]:
-        self._leave_lane()
+        with self._lane_lock:
+            if self._lane:
+                self._observe(self._lane.news())
         return [leg.meter.reading() for leg in self.legs]
+
+    def error(self) -> StreamError | None:
+        """The failure as a client raises it."""
+        if self.failure is None:
+            return None
+        error, last = self.failure.error(), self.legs[-1]
+        if last is not self.failure:
+            error.last_error = last.error()
+            error.add_note(f"Attempt {len(self.legs)}, the last, ended with: {one_line(str(error.last_error))}")
+        return error
 
     def begin(self) -> httpx2.Request:
         if not self.legs:
@@ -108,7 +126,7 @@ class Exchange:
         problem = problem or (None if leg.refused else self._finish(leg))
         pieces = self._take(monotonic())
         if problem or leg.refused:
-            self.withheld = self._recovery.held or self.withheld
+            self.withheld = max(self._recovery.held, self.withheld, key=_size)
             self._recover(leg.fail(problem, place))
         else:
             self.over = True
@@ -119,18 +137,21 @@ class Exchange:
         return pieces + self._take(monotonic())
 
     def abandon(self) -> None:
+        if self.over:
+            return
+        self.over = self.abandoned = True
         self._leave_lane()
-        was_over, self.over = self.over, True
-        if not was_over and self.legs and self.legs[-1].meter.ending is None:
+        if self.legs and self.legs[-1].meter.ending is None:
             self.legs[-1].meter.stop(Ending.ABANDONED)
             self._report(self.legs[-1])
 
     def _leave_lane(self) -> None:
-        lane, self._lane = self._lane, None
-        if lane and (total := lane.total()):
-            self._observe(total)
-            self._recovery.leave_lane(total)
-            self._output_at = monotonic()
+        with self._lane_lock:
+            lane, self._lane = self._lane, None
+            if lane and (total := lane.total()):
+                self._observe(lane.news())
+                self._recovery.leave_lane(total)
+                self._output_at = monotonic()
 
     def _finish(self, leg: Leg) -> StreamError | None:
         try:
@@ -149,7 +170,7 @@ class Exchange:
             following = self._recovery.fail(fault, monotonic())
         except Fault as reported:
             following, self.failure = None, next(leg for leg in self.legs if leg.fault is reported)
-        self.over = following is None
+        self.over |= following is None
         if following:
             _log.info("%s Next: %s in %.1f s.", one_line(fault.error.message), following.method, following.delay)
 
@@ -175,4 +196,12 @@ class Exchange:
 
     def _report(self, leg: Leg) -> None:
         if self._options.on_attempt and self._call.generates:
-            self._options.on_attempt(leg.meter.reading())
+            try:
+                self._options.on_attempt(leg.meter.reading())
+            except Exception:
+                # The answer has been paid for, and an SDK would ask for it again.
+                _log.exception("on_attempt raised")
+
+
+def _size(pieces: list[Piece]) -> int:
+    return sum(len(raw) for _, raw in pieces)

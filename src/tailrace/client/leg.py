@@ -11,6 +11,7 @@ from tailrace.protocol.document import MAX_ERROR_BODY, too_large
 from tailrace.protocol.errors import IncompleteStream, StreamError
 from tailrace.recovery.fault import FUTILE, Ending, Fault, fault_for
 from tailrace.recovery.machine import Send
+from tailrace.text import one_line
 
 GATEWAY_HEADER = "tailrace-request-id"
 
@@ -19,6 +20,7 @@ PROBLEMS = (StreamError, httpx2.RequestError, ConnectionError, ssl.SSLError)
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 _UNSENDABLE = (httpx2.LocalProtocolError, httpx2.UnsupportedProtocol)
+_MAX_EXCERPT = 200
 _MAX_DOCUMENT = 256 * 1024 * 1024
 
 
@@ -79,15 +81,22 @@ class Leg:
     def _fault(self) -> Fault:
         problem, headers = self.problem, self.headers
         if self.refused:
-            return Fault(Ending.HTTP_ERROR, APIError.from_body(bytes(self.document), self.meter.status), headers)
+            error = APIError.from_body(bytes(self.document), self.meter.status, self._in_its_own_words())
+            return Fault(Ending.HTTP_ERROR, error, headers)
         if isinstance(problem, StreamError):
             return fault_for(problem, "The server", headers)
         if self.response is None and isinstance(problem, _NEVER_SENT + _UNSENDABLE):
             error = APIError.new(502, f"The server could not be reached: {self._reason}.")
-            return Fault(Ending.UNREACHABLE, error, FUTILE if isinstance(problem, _UNSENDABLE) else {})
+            return Fault(Ending.UNREACHABLE, error, FUTILE if _would_recur(problem) else {})
         if isinstance(problem, httpx2.TimeoutException):
             return Fault(Ending.STALL, APIError.new(504, f"The server stalled: {self._reason}."), headers)
         return Fault(Ending.CUT, APIError.new(502, f"The connection broke: {self._reason}."), headers)
+
+    def _in_its_own_words(self) -> str:
+        """For an HTTP error of a proxy or a load balancer."""
+        if self.response is not None and self.response.has_redirect_location:
+            return f"a redirect to {one_line(self.headers['location'], _MAX_EXCERPT)}, which is not followed"
+        return one_line(" ".join(self.document.decode(errors="replace").split()), _MAX_EXCERPT)
 
     @property
     def _reason(self) -> str:
@@ -95,3 +104,9 @@ class Leg:
         if isinstance(self.problem, httpx2.LocalProtocolError):
             return "the request is not valid HTTP; check its headers"
         return str(self.problem) or type(self.problem).__name__
+
+
+def _would_recur(problem: BaseException | None) -> bool:
+    if isinstance(problem, (*_UNSENDABLE, ssl.SSLCertVerificationError)):
+        return True
+    return problem is not None and _would_recur(problem.__cause__ or problem.__context__)

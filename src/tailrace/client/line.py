@@ -1,8 +1,9 @@
 """The blocking driver of an exchange: I/O and nothing else."""
 
+import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx2
 
@@ -36,6 +37,7 @@ class Line:
     def close(self) -> None:
         try:
             self.exchange.abandon()
+            _wake_reader(self._response)
         finally:
             self._hang_up()
 
@@ -91,6 +93,16 @@ class Line:
 def is_plain(response: httpx2.Response) -> bool:
     """Whether its stream can be read as it is. Going through the decoders costs as much as parsing an event."""
     return "content-encoding" not in response.headers and not response.is_stream_consumed
+
+
+def _wake_reader(response: httpx2.Response | None) -> None:
+    """Closing a socket does not end a read in another thread, or the connection while that read lasts."""
+    if response is None or response.is_closed or response.http_version == "HTTP/2":
+        return
+    if (connection := response.extensions.get("network_stream")) and (raw := connection.get_extra_info("socket")):
+        with suppress(OSError):
+            # A TLS socket's own method would take its session from under the reader.
+            socket.socket.shutdown(raw, socket.SHUT_RDWR)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from inspect import iscoroutinefunction
 from typing import Literal, TypedDict, Unpack
 
 from tailrace.metering.attempt import Attempt
@@ -35,6 +36,8 @@ class Options:
         self.mode = None if mode is None else read_mode(mode)
         """None if the caller left it to the default, or to a gateway."""
         self.on_attempt = given.get("on_attempt")
+        if self.on_attempt is not None and (not callable(self.on_attempt) or iscoroutinefunction(self.on_attempt)):
+            raise TypeError("on_attempt must be a plain function; it is not awaited")
         self.progress_timeout = _amount("progress_timeout", given.get("progress_timeout", 600))
         self._policy = Policy(
             max_attempts=int(min(_amount("max_retries", given.get("max_retries", Policy.max_attempts - 1)), 1000)) + 1,

@@ -4,7 +4,7 @@ import httpx2
 
 from tailrace.client.call import Call
 from tailrace.client.connections import STREAM_TIMEOUT
-from tailrace.client.exchange import Exchange
+from tailrace.client.exchange import CLOSED_EARLY, Exchange
 from tailrace.client.leg import Leg
 from tailrace.client.options import Options
 from tailrace.protocol.api_error import APIError
@@ -36,6 +36,8 @@ def bytes_of(pieces: list[Piece]) -> bytes:
 
 
 def last_bytes(exchange: Exchange) -> bytes:
+    if exchange.abandoned:
+        return APIError.new(502, CLOSED_EARLY, "cancelled").as_event()
     fault = exchange.failure and exchange.failure.fault
     return fault.error.as_event() if fault else b""
 
@@ -55,7 +57,8 @@ def whole_response(exchange: Exchange) -> httpx2.Response:
         response.headers.update(dict(fault.headers.items() - leg.headers.items()))
         return response
     # An SDK sends again after any exception, so a request that must not be repeated is given a status.
-    may_be_repeated = fault.ending is Ending.UNREACHABLE or not FUTILE.items() <= fault.headers.items()
+    never_sent = all(one.meter.ending is Ending.UNREACHABLE for one in exchange.legs)
+    may_be_repeated = never_sent or not FUTILE.items() <= fault.headers.items()
     if leg.response is None and leg.problem and may_be_repeated:
         raise leg.problem
     headers = {name: value for name, value in fault.headers.items() if name not in _ABOUT_THE_BYTES} | _JSON

@@ -55,8 +55,11 @@ class APIError(StreamError):
         return cls(dumps({"type": "error", "error": {"type": kind, "message": message}}), status)
 
     @classmethod
-    def from_body(cls, body: bytes, status: int | None = None) -> Self:
-        """The error that a body reports, put into the envelope if it came in another server's shape."""
+    def from_body(cls, body: bytes, status: int | None = None, excerpt: str = "") -> Self:
+        """The error that a body reports, put into the envelope if it came in another server's shape.
+
+        `excerpt` is for one in which no message can be found.
+        """
         try:
             return cls(body, status)
         except ValueError:
@@ -67,7 +70,8 @@ class APIError(StreamError):
             detail = {"message": detail}
         kind, message = str(detail.get("type")), detail.get("message")
         if not isinstance(message, str):
-            message = f"HTTP {status}, with no error message" if status else "an error with no message"
+            said = f": {excerpt}" if excerpt else ", with no error message"
+            message = f"HTTP {status}{said}" if status else "an error with no message"
         return cls.new(status or STATUS_OF_TYPE.get(kind, 500), message, kind if kind in STATUS_OF_TYPE else None)
 
     @property

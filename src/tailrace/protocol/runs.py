@@ -38,6 +38,7 @@ class Lane:
         self._first, self._index, self._kind, self._max_size = first, first.index, type(first.delta), max_size
         self._fragment_of = _FRAGMENT_OF[self._kind]
         self._fragments: list[str] = []
+        self._told = 0
 
     def take(self, chunk: bytes) -> list[Piece] | None:
         if (frame := DELTA_FRAME.fullmatch(chunk)) and 13 not in chunk and len(chunk) <= self._max_size:
@@ -53,6 +54,12 @@ class Lane:
     def total(self) -> ContentBlockDelta | None:
         """What it has taken, as one delta."""
         return _as_one(self._first, self._fragments) if self._fragments else None
+
+    def news(self) -> ContentBlockDelta:
+        """What it has taken since the last call, as one delta."""
+        fragments = self._fragments[self._told :]
+        self._told += len(fragments)
+        return _as_one(self._first, fragments)
 
 
 def is_plain(event: ContentBlockDelta) -> bool:

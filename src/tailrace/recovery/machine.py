@@ -164,6 +164,9 @@ class Recovery:
         refused_prefill = self.attempt.method is Method.PREFILL and fault.error.status == 400
         self._prefill_refused |= refused_prefill
         if prospect is Prospect.NOWHERE and not refused_prefill:
+            if fault.ending is Ending.ERROR_EVENT:
+                # Before the headers it becomes a status, and a type that has none becomes 500, which SDKs retry.
+                self._retries.forbid_resend()
             is_the_callers = self.attempt.body is self._question.body and not self._question.has_thread
             raise fault if is_the_callers and is_about_the_request(fault) else self._retries.verdict()
         position = self._position(fault)
