@@ -32,6 +32,11 @@ def chunkings(recording):
     return [by_event, [stream], cut_at(stream, seeded.choices(range(len(stream)), k=10))]
 
 
+def sdk_reading(stream):
+    """The SDK with nothing of ours."""
+    return anthropic.Anthropic(base_url=NOWHERE, api_key="dummy", http_client=httpx2.Client(transport=Canned([stream])))
+
+
 def sdk_message(client):
     with client.beta.messages.stream(**question()) as stream:
         return stream.get_final_message().to_dict(mode="json")
@@ -53,8 +58,11 @@ def test_the_sdk_with_a_transport_gives_the_expected_message(make, recording):
     message = sdk_message(make.sdk(NOWHERE, Canned(chunkings(recording)[0])))
     expected = recording.expected
     if recording.name == "rig-gateway-message-delta-metadata":
-        # It is only in message_delta, where the SDK does not look for it.
-        del expected["usage"]["cache_creation"]
+        # The SDK by itself drops these from a message_delta, and raises on the [DONE] after the message.
+        for name in ("cache_creation", "cost", "cost_details", "is_byok"):
+            del expected["usage"][name]
+        bare = sdk_reading(recording.stream.partition(b"event: data")[0])
+        assert comparable(sdk_message(bare)) == comparable(expected)
     assert comparable(message) == comparable(expected)
 
 
@@ -100,11 +108,8 @@ def through_transport(make, url, fields, **options):
     response = make.plain(**options).post(f"{url}/v1/messages", json=fields)
     if response.status_code != 200:
         return tailrace.APIError(response.content).as_event(), None
-    sdk = anthropic.Anthropic(
-        base_url=NOWHERE, api_key="dummy", http_client=httpx2.Client(transport=Canned([response.content]))
-    )
     try:
-        content = sdk_message(sdk)["content"]
+        content = sdk_message(sdk_reading(response.content))["content"]
     except anthropic.APIStatusError:
         return response.content, None
     return response.content, "".join(block["text"] for block in content if block["type"] == "text")
