@@ -47,6 +47,7 @@ def test_the_record_of_a_complete_request(gateway, upstream):
         "model": "claude-sonnet-5",
         "stream": True,
         "recovery": "off",
+        "resumable": False,
         "outcome": "complete",
         "status": 200,
         "stop_reason": "end_turn",

@@ -1,9 +1,15 @@
-"""From the credentials in a request to the key that they name."""
+"""From the credentials in a request to the key or token that they name."""
 
 import asyncio
 from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import partial
 
-from tailrace.accounts.keys import KEY_PREFIX, SUBSCRIPTION_PREFIX, Key, digest_of, key_with_digest
+import sqlalchemy as sa
+
+from tailrace.accounts.keys import KEY_PREFIX, SUBSCRIPTION_PREFIX, digest_of, key_with_digest
+from tailrace.accounts.principal import Principal
+from tailrace.accounts.tokens import TOKEN_PREFIX, token_with_digest
 from tailrace.protocol.api_error import APIError
 from tailrace.store.database import Store
 
@@ -14,43 +20,58 @@ _SECONDS_REMEMBERED = 1.0
 class Authenticator:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lookups: dict[str, asyncio.Task[Key | None]] = {}
+        self._lookups: dict[str, asyncio.Task[Principal | None]] = {}
 
-    async def check(self, presented: Iterable[str]) -> Key:
+    async def check(self, presented: Iterable[str]) -> Principal:
         """Raises a 401 that says what is wrong and never repeats a credential."""
-        key = await asyncio.shield(self._look_up(digest_of(_the_key_among(presented))))
-        if key is None:
+        credential = _ours_among(presented)
+        principal = await asyncio.shield(self._look_up(digest_of(credential)))
+        if credential.startswith(TOKEN_PREFIX):
+            if not (principal and principal.token):
+                raise _refusal("This gateway does not know that token. It may have expired long ago.")
+            if principal.token.expires_at <= datetime.now(UTC):
+                raise _refusal("That token has expired. Ask the application for a new one.")
+            if principal.key.revoked_at:
+                raise _refusal("The key that made that token has been revoked.")
+        elif principal is None:
             raise _refusal(
                 "This gateway does not know that key. Check that it was copied whole, and that it was made with "
                 "the same data_dir as the gateway has, or with --demo for a demo."
             )
-        if key.revoked_at:
+        elif principal.key.revoked_at:
             raise _refusal("That key has been revoked. Ask the gateway's operator for a new one.")
-        return key
+        return principal
 
-    def _look_up(self, digest: str) -> asyncio.Task[Key | None]:
+    def _look_up(self, digest: str) -> asyncio.Task[Principal | None]:
         if digest not in self._lookups:
             self._lookups[digest] = asyncio.create_task(self._read(digest))
         return self._lookups[digest]
 
-    async def _read(self, digest: str) -> Key | None:
-        loop, key = asyncio.get_running_loop(), None
+    async def _read(self, digest: str) -> Principal | None:
+        loop, principal = asyncio.get_running_loop(), None
         forget_at = loop.time() + _SECONDS_REMEMBERED
         try:
-            key = await self._store.read(lambda connection: key_with_digest(connection, digest))
+            principal = await self._store.read(partial(_with_digest, digest))
         finally:
             # A miss is not remembered: strangers cannot fill the memory, and a new key works at once.
-            if key:
+            if principal:
                 loop.call_at(forget_at, self._lookups.pop, digest)
             else:
                 del self._lookups[digest]
-        return key
+        return principal
 
 
-def _the_key_among(presented: Iterable[str]) -> str:
+def _with_digest(digest: str, connection: sa.Connection) -> Principal | None:
+    if key := key_with_digest(connection, digest):
+        return Principal(key)
+    found = token_with_digest(connection, digest)
+    return Principal(*found) if found else None
+
+
+def _ours_among(presented: Iterable[str]) -> str:
     credentials = {credential.strip() for credential in presented} - {""}
     # A client may fill one header with our key and the other with whatever its environment holds.
-    ours = {credential for credential in credentials if credential.startswith(KEY_PREFIX)}
+    ours = {credential for credential in credentials if credential.startswith((KEY_PREFIX, TOKEN_PREFIX))}
     if len(ours) == 1:
         return ours.pop()
     if ours:

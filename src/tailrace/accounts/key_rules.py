@@ -1,9 +1,20 @@
 """What a key's requests get by default, and what they may not ask for."""
 
+from enum import StrEnum
+
 import msgspec
 
 from tailrace.protocol.api_error import APIError
 from tailrace.recovery.policy import Mode
+
+
+class Resumable(StrEnum):
+    """When a key's streams are."""
+
+    ON_REQUEST = "on-request"
+    BY_DEFAULT = "by-default"
+    ALWAYS = "always"
+    NEVER = "never"
 
 
 class KeyRules(msgspec.Struct, frozen=True):
@@ -11,6 +22,7 @@ class KeyRules(msgspec.Struct, frozen=True):
 
     recovery: Mode | None = None
     forbidden_recovery: tuple[Mode, ...] = ()
+    resumable: Resumable = Resumable.ON_REQUEST
 
     def __post_init__(self) -> None:
         if self.recovery in self.forbidden_recovery:
@@ -23,3 +35,9 @@ class KeyRules(msgspec.Struct, frozen=True):
             raise APIError.new(403, f"This key may not use tailrace-recovery: {asked_for}.")
         choices = (asked_for, self.recovery, gateway_default, Mode.SAFE, *Mode)
         return next(mode for mode in choices if mode and mode not in self.forbidden_recovery)
+
+    def is_resumable(self, asked_for: bool | None) -> bool:
+        default = self.resumable in (Resumable.BY_DEFAULT, Resumable.ALWAYS)
+        if asked_for is (not default) and self.resumable in (Resumable.ALWAYS, Resumable.NEVER):
+            raise APIError.new(403, f"This key may not use tailrace-resumable: {str(asked_for).lower()}.")
+        return default if asked_for is None else asked_for

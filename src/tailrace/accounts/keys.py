@@ -18,7 +18,7 @@ from tailrace.text import one_line
 KEY_PREFIX = "tr_live_"
 SUBSCRIPTION_PREFIX = "sk-ant-oat"
 
-_WITH_SEAT = sa.select(keys, seats.c.name).join_from(keys, seats)
+WITH_SEAT = sa.select(keys, seats.c.name).join_from(keys, seats)
 
 
 class Key(msgspec.Struct, frozen=True):
@@ -57,8 +57,8 @@ def set_rules(connection: sa.Connection, key_id: str, rules: KeyRules) -> None:
 
 
 def list_keys(connection: sa.Connection, seat: Seat | None = None) -> list[Key]:
-    query = _WITH_SEAT.where(keys.c.seat_id == seat.id) if seat else _WITH_SEAT
-    return [_key_in(row) for row in connection.execute(query.order_by(keys.c.created_at))]
+    query = WITH_SEAT.where(keys.c.seat_id == seat.id) if seat else WITH_SEAT
+    return [key_in(row) for row in connection.execute(query.order_by(keys.c.created_at))]
 
 
 def revoke_key(connection: sa.Connection, id_or_key: str) -> Key:
@@ -76,25 +76,25 @@ def rotate_key(connection: sa.Connection, id_or_key: str) -> NewKey:
     return create_key(connection, old.seat, old.rules)
 
 
-def digest_of(key: str) -> str:
+def digest_of(secret: str | bytes) -> str:
     # A key holds 192 random bits, so a slow hash would add nothing.
-    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+    return hashlib.sha256(secret.encode(errors="surrogatepass") if isinstance(secret, str) else secret).hexdigest()
 
 
 def key_with_digest(connection: sa.Connection, digest: str) -> Key | None:
-    row = connection.execute(_WITH_SEAT.where(keys.c.digest == digest)).first()
-    return _key_in(row) if row and hmac.compare_digest(row.digest, digest) else None
+    row = connection.execute(WITH_SEAT.where(keys.c.digest == digest)).first()
+    return key_in(row) if row and hmac.compare_digest(row.digest, digest) else None
 
 
-def _key_in(row: sa.Row[*tuple[Any, ...]]) -> Key:
+def key_in(row: sa.Row[*tuple[Any, ...]]) -> Key:
     rules = msgspec.convert(row, KeyRules, from_attributes=True)
     return Key(row.id, row.name, row.seat_id, row.hint, row.created_at, row.revoked_at, rules)
 
 
 def find_key(connection: sa.Connection, id_or_key: str) -> Key:
     id_or_key = id_or_key.strip()
-    if row := connection.execute(_WITH_SEAT.where(keys.c.id == one_line(id_or_key).lower())).first():
-        return _key_in(row)
+    if row := connection.execute(WITH_SEAT.where(keys.c.id == one_line(id_or_key).lower())).first():
+        return key_in(row)
     if key := key_with_digest(connection, digest_of(id_or_key)):
         return key
     # What was typed may be a secret, so it is not repeated.

@@ -3,7 +3,7 @@
 from cyclopts import App
 from msgspec.structs import asdict
 
-from tailrace.accounts.key_rules import KeyRules
+from tailrace.accounts.key_rules import KeyRules, Resumable
 from tailrace.accounts.keys import Key, NewKey, create_key, find_key, list_keys, revoke_key, rotate_key, set_rules
 from tailrace.accounts.seats import find_seat
 from tailrace.cli.data_options import DataOptions
@@ -25,6 +25,7 @@ def create(
     seat: str,
     recovery: str | None = None,
     forbid_recovery: list[str] | None = None,
+    resumable: Resumable | None = None,
     json: bool = False,
     data: DataOptions = DataOptions(),
 ) -> None:
@@ -38,10 +39,12 @@ def create(
         The mode of its requests that name none: off, safe, continue or atomic.
     forbid_recovery
         Modes that its requests may not ask for, such as continue,atomic.
+    resumable
+        When its streams are resumable; on-request unless you say otherwise.
     json
         Print the key, its id and its seat as JSON.
     """
-    rules = _changed(KeyRules(), recovery, forbid_recovery)
+    rules = _changed(KeyRules(), recovery, forbid_recovery, resumable)
     with data.store() as store, store.writing() as connection:
         new = create_key(connection, seat, rules)
     _show_once(new, store, as_json=json)
@@ -75,6 +78,7 @@ def set_(
     *,
     recovery: str | None = None,
     forbid_recovery: list[str] | None = None,
+    resumable: Resumable | None = None,
     data: DataOptions = DataOptions(),
 ) -> None:
     """Change a key's settings.
@@ -87,12 +91,14 @@ def set_(
         The mode of its requests that name none; `default` leaves that to the gateway.
     forbid_recovery
         Modes that its requests may not ask for; `none` allows them all.
+    resumable
+        When its streams are resumable.
     """
-    if recovery is None and forbid_recovery is None:
-        raise BadInput("there is nothing to change; give --recovery or --forbid-recovery")
+    if recovery is None and forbid_recovery is None and resumable is None:
+        raise BadInput("there is nothing to change; give --recovery, --forbid-recovery or --resumable")
     with data.store() as store, store.writing() as connection:
         found = find_key(connection, key)
-        set_rules(connection, found.id, _changed(found.rules, recovery, forbid_recovery))
+        set_rules(connection, found.id, _changed(found.rules, recovery, forbid_recovery, resumable))
     note(f"{found.id} of seat {found.seat} is changed.")
 
 
@@ -127,7 +133,9 @@ def rotate(key: str, /, *, json: bool = False, data: DataOptions = DataOptions()
     _show_once(new, store, as_json=json)
 
 
-def _changed(rules: KeyRules, recovery: str | None, forbid_recovery: list[str] | None) -> KeyRules:
+def _changed(
+    rules: KeyRules, recovery: str | None, forbid_recovery: list[str] | None, resumable: Resumable | None
+) -> KeyRules:
     default, forbidden = rules.recovery, rules.forbidden_recovery
     if recovery is not None:
         default = None if recovery.strip().lower() == "default" else _mode("--recovery", recovery)
@@ -135,7 +143,7 @@ def _changed(rules: KeyRules, recovery: str | None, forbid_recovery: list[str] |
         names = ",".join(forbid_recovery).lower().replace(",", " ").split()
         forbidden = () if names == ["none"] else tuple({_mode("--forbid-recovery", name): None for name in names})
     try:
-        return KeyRules(default, forbidden)
+        return KeyRules(default, forbidden, resumable or rules.resumable)
     except ValueError as error:
         raise BadInput(str(error)) from error
 

@@ -35,7 +35,7 @@ _CSV_COLUMNS = [
         "status",
     ),
     *("stop_reason", "error_type", "error_message", "repairs", "approximate", *_COUNTS, "cost_usd"),
-    *("first_token_ms", "duration_ms"),
+    *("first_token_ms", "duration_ms", "resumable"),
 ]
 
 

@@ -14,7 +14,7 @@ from tailrace.client.options import Options
 from tailrace.metering.attempt import Attempt
 from tailrace.protocol.document import check_finished, read_envelope, read_object
 from tailrace.protocol.errors import StreamError
-from tailrace.protocol.events import ContentBlockDelta, Piece, Ping, encode_event
+from tailrace.protocol.events import ContentBlockDelta, Piece, Ping, encode_event, size_of
 from tailrace.protocol.runs import Lane
 from tailrace.recovery.fault import Ending, Fault
 from tailrace.recovery.fleet import Fleet
@@ -126,7 +126,7 @@ class Exchange:
         problem = problem or (None if leg.refused else self._finish(leg))
         pieces = self._take(monotonic())
         if problem or leg.refused:
-            self.withheld = max(self._recovery.held, self.withheld, key=_size)
+            self.withheld = max(self._recovery.held, self.withheld, key=size_of)
             self._recover(leg.fail(problem, place))
         else:
             self.over = True
@@ -201,7 +201,3 @@ class Exchange:
             except Exception:
                 # The answer has been paid for, and an SDK would ask for it again.
                 _log.exception("on_attempt raised")
-
-
-def _size(pieces: list[Piece]) -> int:
-    return sum(len(raw) for _, raw in pieces)

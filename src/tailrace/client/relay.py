@@ -8,7 +8,6 @@ from tailrace.client.exchange import CLOSED_EARLY, Exchange
 from tailrace.client.leg import Leg
 from tailrace.client.options import Options
 from tailrace.protocol.api_error import APIError
-from tailrace.protocol.events import Piece
 from tailrace.recovery.fault import FUTILE, Ending
 
 # The body has been inflated, and may be made of several responses.
@@ -29,10 +28,6 @@ def exchange_for(request: httpx2.Request, options: Options) -> Exchange | httpx2
         # LangChain sets none, and a silent socket would then never be found out.
         request.extensions = {**request.extensions, "timeout": {**timeouts, "read": STREAM_TIMEOUT.read}}
     return Exchange(call, options)
-
-
-def bytes_of(pieces: list[Piece]) -> bytes:
-    return b"".join([raw for _, raw in pieces])
 
 
 def last_bytes(exchange: Exchange) -> bytes:

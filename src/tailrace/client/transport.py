@@ -12,7 +12,7 @@ from tailrace.client.call import asks_for_message
 from tailrace.client.connections import new_async_client, new_client
 from tailrace.client.line import Line
 from tailrace.client.options import Options, RecoveryOptions
-from tailrace.protocol.events import Piece
+from tailrace.protocol.events import Piece, bytes_of
 
 
 class TransportOptions(RecoveryOptions, total=False):
@@ -80,7 +80,7 @@ class _Body(httpx2.SyncByteStream):
     def __iter__(self) -> Iterator[bytes]:
         pieces, self._first = self._first, []
         while pieces:
-            yield relay.bytes_of(pieces)
+            yield bytes_of(pieces)
             pieces = self._line.read()
         yield relay.last_bytes(self._line.exchange)
 
@@ -95,7 +95,7 @@ class _AsyncBody(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         pieces, self._first = self._first, []
         while pieces:
-            yield relay.bytes_of(pieces)
+            yield bytes_of(pieces)
             pieces = await self._line.read()
         yield relay.last_bytes(self._line.exchange)
 

@@ -1,78 +1,66 @@
 """The response to one request: when its headers go out, and what keeps it alive."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aiohttp import web
 
+from tailrace.gateway.connection import Connection
 from tailrace.gateway.faults import caller_left, database_is_down
-from tailrace.gateway.responses import JSON_HEADERS, REQUEST_ID, STREAM_HEADERS
+from tailrace.gateway.responses import JSON_HEADERS, PING, REQUEST_ID, STREAM_HEADERS
+from tailrace.gateway.sink import Sink
 from tailrace.ledger.entry import Entry
 from tailrace.platforms.anthropic import headers_for_caller
-from tailrace.protocol.events import ContentBlockDelta, Ping, encode_event
+from tailrace.protocol.events import Piece, bytes_of
 from tailrace.recovery.fault import Fault
 from tailrace.recovery.machine import Recovery
 
-_PING = encode_event(Ping())
 
-
-class Caller:
+class Caller(Sink):
     """Every write is made of whole events, so a ping can never land inside one."""
 
     def __init__(
         self, request: web.Request, entry: Entry, recovery: Recovery, may_answer: Callable[[], Awaitable[bool]]
     ) -> None:
+        super().__init__(entry, recovery)
         self.response = web.StreamResponse(headers={REQUEST_ID: entry.id})
-        self.upstream_headers: Mapping[str, str] = {}
-        """Those of the attempt that is under way."""
-        self.streaming = False
-        """Whether a stream's headers are out, and with them status 200."""
-        self._request, self._entry, self._recovery, self._may_answer = request, entry, recovery, may_answer
+        self.connection = Connection(request)
+        self._request, self._may_answer = request, may_answer
         self._loop = asyncio.get_running_loop()
         self._starting = asyncio.Lock()
         self._quiet_since = self._loop.time() - entry.age
-        self._awaiting_first_token = True
         self._ending = False
         self._ended = asyncio.Event()
 
     @property
     def gone(self) -> bool:
-        transport = self._request.transport
-        return transport is None or transport.is_closing()
-
-    @property
-    def unsent(self) -> int:
-        """The bytes that wait for the caller to read on."""
-        return self._request.transport.get_write_buffer_size() if self._request.transport else 0
-
-    @property
-    def sent(self) -> int:
-        return self._request.writer.output_size - self.unsent
+        return self.connection.gone
 
     async def flush(self, ping: bytes = b"") -> None:
-        """Send what the recovery has released. Waits while the caller is behind."""
         try:
             if not self.streaming:
                 await self._start()
             if not self._ending:
                 self._quiet_since = self._loop.time()
-                await self.response.write(self._take() + ping)
+                await self.response.write(bytes_of(self._take()) + ping)
         except ConnectionError as error:
             raise caller_left() from error
 
-    async def stop_writing(self) -> bytes:
-        """Returns the events still to be sent. After this, `streaming` no longer changes."""
+    async def stop_writing(self) -> list[Piece]:
         self._ending = True
         async with self._starting:
             return self._take()
 
-    async def end_stream(self, events: bytes) -> None:
-        await self._end(200, STREAM_HEADERS, events)
+    async def complete(self, events: list[Piece], document: bytes | None) -> None:
+        await (self._end_stream(bytes_of(events)) if document is None else self._end_document(document, 200))
 
-    async def end_document(self, document: bytes, status: int = 200) -> None:
-        self.response.content_length = len(document)
-        await self._end(status, JSON_HEADERS, document)
+    async def fail(self, events: list[Piece], fault: Fault) -> None:
+        if self.streaming:
+            await self._end_stream(bytes_of(events) + fault.error.as_event())
+        else:
+            self.upstream_headers = fault.headers
+            await self._end_document(fault.error.body, fault.error.status)
 
     async def wait_for_end(self) -> None:
         await self._ended.wait()
@@ -83,10 +71,10 @@ class Caller:
             now = self._loop.time()
             wake_at = self._recovery.tick(now)
             ping_is_due = now >= self._quiet_since + ping_interval
-            if self._recovery.has_output or (ping_is_due and not self.unsent):
+            if self._recovery.has_output or (ping_is_due and not self.connection.unsent):
                 # The pump meets the same fault at its next write.
                 with suppress(Fault):
-                    await self.flush(_PING if ping_is_due else b"")
+                    await self.flush(PING if ping_is_due else b"")
             if ping_is_due:
                 self._quiet_since = max(self._quiet_since, now)
             with suppress(TimeoutError):
@@ -96,17 +84,8 @@ class Caller:
 
     def hang_up(self) -> None:
         """Drop the connection, unless the response has ended."""
-        if not self._ended.is_set() and self._request.transport:
-            self._request.transport.abort()
-
-    def _take(self) -> bytes:
-        pieces = self._recovery.take()
-        if self._awaiting_first_token and any(type(event) is ContentBlockDelta for event, _ in pieces):
-            self._awaiting_first_token = False
-            self._entry.note_first_token()
-        if self._recovery.approximate:
-            self._entry.note_approximate()
-        return pieces[0][1] if len(pieces) == 1 else b"".join([raw for _, raw in pieces])
+        if not self._ended.is_set():
+            self.connection.drop()
 
     async def _start(self) -> None:
         async with self._starting:
@@ -122,6 +101,13 @@ class Caller:
         self.response.set_status(status)
         self.response.headers.update(headers_for_caller(self.upstream_headers) | headers)
         await self.response.prepare(self._request)
+
+    async def _end_stream(self, events: bytes) -> None:
+        await self._end(200, STREAM_HEADERS, events)
+
+    async def _end_document(self, document: bytes, status: int) -> None:
+        self.response.content_length = len(document)
+        await self._end(status, JSON_HEADERS, document)
 
     async def _end(self, status: int, headers: dict[str, str], last: bytes) -> None:
         try:

@@ -4,10 +4,9 @@ import logging
 
 from tailrace.ledger.record import Outcome
 from tailrace.protocol.api_error import APIError
-from tailrace.recovery.fault import Ending, Fault
+from tailrace.recovery.fault import OUR_OWN_ENDINGS, Ending, Fault
 from tailrace.text import one_line
 
-_OUTCOMES = {Ending.ABANDONED: Outcome.ABANDONED, Ending.INTERRUPTED: Outcome.INTERRUPTED}
 _MAX_LOGGED = 400
 
 _log = logging.getLogger("tailrace.gateway")
@@ -16,6 +15,10 @@ _log = logging.getLogger("tailrace.gateway")
 def caller_left(how: str = "The caller closed the connection.") -> Fault:
     # 499 is what nginx logs for this. Nobody is left to receive it.
     return Fault(Ending.ABANDONED, APIError.new(499, how, "abandoned"))
+
+
+def cancelled() -> Fault:
+    return Fault(Ending.CANCELLED, APIError.new(499, "The answer was cancelled.", "cancelled"))
 
 
 def shutting_down() -> Fault:
@@ -31,11 +34,11 @@ def our_own_mistake() -> Fault:
 
 
 def outcome_of(fault: Fault) -> Outcome:
-    return _OUTCOMES.get(fault.ending, Outcome.FAILED)
+    return Outcome(fault.ending.value) if fault.ending in OUR_OWN_ENDINGS else Outcome.FAILED
 
 
 def log_fault(subject: str, fault: Fault) -> None:
-    if fault.ending is not Ending.ABANDONED:
+    if fault.ending not in (Ending.ABANDONED, Ending.CANCELLED):
         # An upstream's complaint about a request may quote the prompt.
         what = str(fault.error) if fault.error.status >= 500 else f"the upstream refused it ({fault.error.type})"
         _log.warning("%s", one_line(f"{subject}: {what}", _MAX_LOGGED))

@@ -4,19 +4,29 @@ import asyncio
 import io
 import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from tailrace.accounts.keys import Key
+from tailrace.gateway.responses import RESUMABLE
 from tailrace.gateway.upstream import Call
 from tailrace.platforms.anthropic import forwarded_headers
 from tailrace.protocol.api_error import APIError
-from tailrace.protocol.request import RequestBody
 from tailrace.recovery.policy import Mode, Policy
 from tailrace.settings.schema import Settings
 
+IDEMPOTENCY_KEY = "idempotency-key"
+
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": None}
+_MAX_IDEMPOTENCY_KEY = 255
+
+
+class Limit(NamedTuple):
+    size: int
+    whose: str = "this gateway's"
 
 
 def credentials_in(request: web.Request) -> Iterator[str]:
@@ -35,6 +45,20 @@ def policy_for(request: web.Request, key: Key, settings: Settings) -> Policy:
     return settings.policy(key.rules.mode(asked_for, settings.recovery))
 
 
+def asks_for_resumable(request: web.Request) -> bool | None:
+    try:
+        return _TRUTH[request.headers.get(RESUMABLE, "").strip().lower()]
+    except KeyError:
+        raise APIError.new(400, f"{RESUMABLE}: expected true or false") from None
+
+
+def idempotency_key_in(request: web.Request) -> str | None:
+    key = request.headers.get(IDEMPOTENCY_KEY, "").strip()
+    if len(key) > _MAX_IDEMPOTENCY_KEY:
+        raise APIError.new(400, f"{IDEMPOTENCY_KEY}: expected at most {_MAX_IDEMPOTENCY_KEY} characters")
+    return key or None
+
+
 def call_for(request: web.Request) -> Call:
     query = request.rel_url.raw_query_string
     if not (query.isascii() and query.isprintable()):
@@ -44,8 +68,8 @@ def call_for(request: web.Request) -> Call:
     return Call(request.method, target, forwarded_headers(request.headers.items()))
 
 
-async def read_body(request: web.Request, settings: Settings) -> RequestBody:
-    limit = settings.max_body_size
+async def read_body(request: web.Request, settings: Settings, limit: Limit | None = None) -> bytes:
+    limit = limit if limit and limit.size < settings.max_body_size else Limit(settings.max_body_size)
     encoding = request.headers.get("content-encoding", "").lower() or "identity"
     if encoding != "identity" and encoding not in _WINDOW_BITS:
         raise APIError.new(415, "The request body must be plain, gzip or deflate.")
@@ -55,7 +79,7 @@ async def read_body(request: web.Request, settings: Settings) -> RequestBody:
         received.write(await _read_some(request, settings.caller_timeout))
         _check_size(received.tell(), limit)
     data = received.getvalue()
-    return RequestBody(data if encoding == "identity" else await asyncio.to_thread(_inflate, data, encoding, limit))
+    return data if encoding == "identity" else await asyncio.to_thread(_inflate, data, encoding, limit)
 
 
 async def _read_some(request: web.Request, seconds: float) -> bytes:
@@ -68,11 +92,11 @@ async def _read_some(request: web.Request, seconds: float) -> bytes:
         raise APIError.new(400, "The request body is cut, or is not valid HTTP.") from error
 
 
-def _inflate(data: bytes, encoding: str, limit: int) -> bytes:
+def _inflate(data: bytes, encoding: str, limit: Limit) -> bytes:
     inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
     refusal = APIError.new(400, f"The request body is not one whole {encoding} stream, as its Content-Encoding says.")
     try:
-        inflated = inflater.decompress(data, limit + 1)
+        inflated = inflater.decompress(data, limit.size + 1)
     except zlib.error as error:
         raise refusal from error
     _check_size(len(inflated), limit)
@@ -81,6 +105,8 @@ def _inflate(data: bytes, encoding: str, limit: int) -> bytes:
     return inflated
 
 
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise APIError.new(413, f"The request body is over this gateway's limit of {limit:,} bytes (max_body_size).")
+def _check_size(size: int, limit: Limit) -> None:
+    if size > limit.size:
+        raise APIError.new(
+            413, f"The request body is over {limit.whose} limit of {limit.size:,} bytes (max_body_size)."
+        )

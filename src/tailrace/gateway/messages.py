@@ -1,69 +1,135 @@
 """`POST /v1/messages`: from the request to a running pump."""
 
 import asyncio
+from collections.abc import Mapping
 from functools import partial
 
 from aiohttp import web
 
-from tailrace.accounts.keys import Key
+from tailrace.accounts.principal import Principal
+from tailrace.accounts.start_rules import check_start
 from tailrace.gateway.caller import Caller
+from tailrace.gateway.connection import StuckReaderWatch
 from tailrace.gateway.faults import caller_left, database_is_down, outcome_of, shutting_down
-from tailrace.gateway.intake import call_for, policy_for, read_body
+from tailrace.gateway.following import follow, position_in
+from tailrace.gateway.intake import (
+    IDEMPOTENCY_KEY,
+    Limit,
+    asks_for_resumable,
+    call_for,
+    idempotency_key_in,
+    policy_for,
+    read_body,
+)
+from tailrace.gateway.log_sink import LogSink
 from tailrace.gateway.pump import Pump
 from tailrace.gateway.pumps import Pumps
 from tailrace.gateway.responses import REQUEST_ID, error_response
 from tailrace.gateway.services import Services
-from tailrace.gateway.stuck_reader import StuckReaderWatch
 from tailrace.ledger.entry import Entry
 from tailrace.ledger.record import Outcome
 from tailrace.protocol.api_error import APIError
+from tailrace.protocol.request import RequestBody
+from tailrace.recovery.fault import FUTILE
 from tailrace.recovery.machine import Recovery
+from tailrace.store.database import StoreError
+from tailrace.streams.stored import Claim
+from tailrace.streams.stream import Stream
 
 
-async def answer(request: web.Request, key: Key, services: Services, pumps: Pumps) -> web.StreamResponse:
-    ledger = services.ledger
-    # The upstream would be paid for an answer that we could not give.
-    if ledger.failing:
-        raise database_is_down().error
-    entry = Entry(key.seat_id, key.seat, key.id, request.headers.get("x-claude-code-session-id"))
-    ledger.note(entry)
-    try:
-        pump = await _admit(request, key, entry, services)
-        if pumps.stopping:
+class MessageRequest:
+    def __init__(self, request: web.Request, principal: Principal, services: Services, pumps: Pumps) -> None:
+        self._request, self._principal, self._services, self._pumps = request, principal, services, pumps
+        key = principal.key
+        self._entry = Entry(key.seat_id, key.seat, key.id, request.headers.get("x-claude-code-session-id"))
+        self._position = 0
+
+    async def answer(self) -> web.StreamResponse:
+        entry, ledger = self._entry, self._services.ledger
+        # The upstream would be paid for an answer that we could not give.
+        if ledger.failing:
+            raise database_is_down().error
+        # A repeat has no record of its own.
+        if IDEMPOTENCY_KEY not in self._request.headers:
+            ledger.note(entry)
+        try:
+            claim = await self._admit()
+        except APIError as error:
+            return await self._refuse(error)
+        except BaseException:
+            fault = shutting_down() if self._pumps.stopping else caller_left()
+            entry.settle(outcome_of(fault), fault.error.status, fault.error)
+            ledger.note(entry)
+            raise
+        if claim is None:
+            return await self._answer_directly()
+        # A caller that leaves now will come back with its idempotency key, and must find a stream that runs.
+        opened = await asyncio.shield(self._open_stream(claim))
+        # A reader may stay for hours, and must not keep the body in memory.
+        del self._recovery
+        if not isinstance(opened, Stream):
+            return opened
+        return await follow(self._request, opened, self._position, self._services)
+
+    async def _admit(self) -> Claim | None:
+        """Returns a claim if the stream is to be resumable."""
+        request, principal, settings = self._request, self._principal, self._services.settings
+        principal.require("start")
+        policy, token = policy_for(request, principal.key, settings), principal.token
+        limit = Limit(token.terms.body_limit, "this token's") if token else None
+        body = RequestBody(await read_body(request, settings, limit))
+        resumable = body.stream and principal.key.rules.is_resumable(asks_for_resumable(request))
+        self._entry.note_request(body, policy.mode, resumable=resumable)
+        if token:
+            check_start(token.terms, body)
+        betas, now = ",".join(request.headers.getall("anthropic-beta", ())), asyncio.get_running_loop().time()
+        self._call, fleet = call_for(request), self._services.fleet
+        self._recovery = Recovery(body, policy, fleet, now, betas=betas, max_event_size=settings.max_event_size)
+        if self._pumps.stopping:
             raise shutting_down().error
-    except APIError as error:
-        entry.settle(Outcome.FAILED, error.status, error)
-        await ledger.commit(entry)
-        return error_response(error, {REQUEST_ID: entry.id})
-    except BaseException:
-        fault = shutting_down() if pumps.stopping else caller_left()
-        entry.settle(outcome_of(fault), fault.error.status, fault.error)
-        ledger.note(entry)
-        raise
-    pumps.start(pump)
-    await _attend(pump, services)
-    return pump.caller.response
+        if not resumable:
+            return None
+        self._position = position_in(request)
+        return principal.claim(self._entry.id, idempotency_key_in(request), body.data)
 
+    async def _refuse(self, error: APIError, headers: Mapping[str, str] = {}) -> web.Response:
+        self._entry.settle(Outcome.FAILED, error.status, error)
+        await self._services.ledger.commit(self._entry)
+        return error_response(error, {REQUEST_ID: self._entry.id, **headers})
 
-async def _admit(request: web.Request, key: Key, entry: Entry, services: Services) -> Pump:
-    settings = services.settings
-    policy = policy_for(request, key, settings)
-    body = await read_body(request, settings)
-    entry.note_request(body, policy.mode)
-    betas = ",".join(request.headers.getall("anthropic-beta", ()))
-    now = asyncio.get_running_loop().time()
-    recovery = Recovery(body, policy, services.fleet, now, betas=betas, max_event_size=settings.max_event_size)
-    caller = Caller(request, entry, recovery, may_answer=partial(services.ledger.ensure_stored, entry))
-    return Pump(services, entry, call_for(request), recovery, caller)
+    async def _open_stream(self, claim: Claim) -> Stream | web.Response:
+        try:
+            stream = await self._services.streams.open(claim, may_be_new=not self._position)
+        except APIError as error:
+            return await self._refuse(error)
+        except StoreError:
+            return await self._refuse(database_is_down().error)
+        if stream is None:
+            return await self._refuse(APIError.new(400, "The request names an event, but repeats no earlier request."))
+        # An expired stream has no digest left, and is reported as expired.
+        if stream.row.body_digest not in (claim.body_digest, None):
+            return await self._refuse(APIError.new(409, f"That {IDEMPOTENCY_KEY} came with another body."), FUTILE)
+        if stream.row.id == claim.id:
+            sink = LogSink(self._services, self._entry, self._recovery, stream)
+            self._pumps.start(pump := Pump(self._services, self._entry, self._call, self._recovery, sink))
+            sink.watch(pump.interrupt)
+        return stream
 
+    async def _answer_directly(self) -> web.StreamResponse:
+        """Stay with the caller while the pump works. aiohttp cancels this when the caller leaves."""
+        entry, settings = self._entry, self._services.settings
+        caller = Caller(self._request, entry, self._recovery, partial(self._services.ledger.ensure_stored, entry))
+        self._pumps.start(pump := Pump(self._services, entry, self._call, self._recovery, caller))
 
-async def _attend(pump: Pump, services: Services) -> None:
-    """Stay with the caller while the pump works. aiohttp cancels this when the caller leaves."""
-    caller, settings = pump.caller, services.settings
-    try:
-        with StuckReaderWatch(caller, settings.caller_timeout, pump.interrupt):
-            await (caller.keep_alive(settings.ping_interval) if pump.stream else caller.wait_for_end())
-    except BaseException:
-        pump.interrupt(caller_left())
-        caller.hang_up()
-        raise
+        def drop(*how: str) -> None:
+            pump.interrupt(caller_left(*how))
+            caller.hang_up()
+
+        stuck = f"The caller's connection took no data for {settings.caller_timeout:g} s (caller_timeout)."
+        try:
+            with StuckReaderWatch(caller.connection, settings.caller_timeout, partial(drop, stuck)):
+                await (caller.keep_alive(settings.ping_interval) if pump.stream else caller.wait_for_end())
+        except BaseException:
+            drop()
+            raise
+        return caller.response

@@ -5,9 +5,9 @@ import logging
 import math
 from contextlib import suppress
 
-from tailrace.gateway.caller import Caller
 from tailrace.gateway.faults import database_is_down, forget_frames, log_fault, our_own_mistake, outcome_of
 from tailrace.gateway.services import Services
+from tailrace.gateway.sink import Sink
 from tailrace.gateway.upstream import Call
 from tailrace.gateway.upstream_response import UpstreamResponse
 from tailrace.gateway.watchdog import Watchdog
@@ -24,14 +24,14 @@ _log = logging.getLogger("tailrace.gateway")
 class Pump:
     """It is interrupted, never cancelled, so that every way out passes through the settling."""
 
-    def __init__(self, services: Services, entry: Entry, call: Call, recovery: Recovery, caller: Caller) -> None:
-        self.entry, self.caller = entry, caller
+    def __init__(self, services: Services, entry: Entry, call: Call, recovery: Recovery, sink: Sink) -> None:
+        self.entry, self.sink = entry, sink
         self._services, self._call, self._recovery = services, call, recovery
         self.stream = recovery.attempt.body.stream
         settings = services.settings
         self._watchdog = Watchdog(settings.progress_timeout, settings.idle_timeout if self.stream else math.inf)
         self._now = asyncio.get_running_loop().time
-        self._document = b""
+        self._document: bytes | None = None
 
     def interrupt(self, fault: Fault) -> None:
         self._watchdog.interrupt(fault)
@@ -63,7 +63,7 @@ class Pump:
             meter.stop(fault.ending, fault.error)
             log_fault(self.entry.id, fault)
             if next_attempt := self._recovery.fail(fault, self._now()):
-                self.caller.upstream_headers = {}
+                self.sink.upstream_headers = {}
                 return next_attempt
         meter.stop(Ending.COMPLETE)
         return None
@@ -76,7 +76,7 @@ class Pump:
             meter.status, meter.request_id = response.status, response.headers.get("request-id")
             self.entry.note_repairs(response.repairs)
             await response.raise_for_status()
-            self.caller.upstream_headers = response.headers
+            self.sink.upstream_headers = response.headers
             try:
                 await (self._relay_stream if self.stream else self._fetch_message)(response, meter)
             except StreamError as error:
@@ -103,7 +103,7 @@ class Pump:
 
     async def _flush(self) -> None:
         self._watchdog.pause()
-        await self.caller.flush()
+        await self.sink.flush()
         self._watchdog.resume()
 
     async def _fetch_message(self, response: UpstreamResponse, meter: Meter) -> None:
@@ -113,23 +113,16 @@ class Pump:
         self._document = document
 
     async def _complete(self) -> None:
-        events = await self.caller.stop_writing()
+        events = await self.sink.stop_writing()
+        if self.sink.refusal:
+            await self._fail(self.sink.refusal)
+            return
         self.entry.complete()
         await self._services.ledger.commit(self.entry)
-        if not self.entry.stored:
-            await self._fail(database_is_down())
-        elif self.stream:
-            await self.caller.end_stream(events)
-        else:
-            await self.caller.end_document(self._document)
+        await (self.sink.complete(events, self._document) if self.entry.stored else self._fail(database_is_down()))
 
     async def _fail(self, fault: Fault) -> None:
-        caller, error = self.caller, fault.error
-        events = await caller.stop_writing()
-        self.entry.settle(outcome_of(fault), 200 if caller.streaming else error.status, error)
+        events = await self.sink.stop_writing()
+        self.entry.settle(outcome_of(fault), 200 if self.sink.streaming else fault.error.status, fault.error)
         await self._services.ledger.commit(self.entry)
-        if caller.streaming:
-            await caller.end_stream(events + error.as_event())
-        else:
-            caller.upstream_headers = fault.headers
-            await caller.end_document(error.body, error.status)
+        await self.sink.fail(events, fault)

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Self
 
-from tailrace.gateway.faults import shutting_down
+from tailrace.gateway.faults import cancelled, shutting_down
 from tailrace.gateway.pump import Pump
 
 
@@ -24,6 +24,12 @@ class Pumps:
         request_id, task = pump.entry.id, asyncio.create_task(pump.run())
         self._running[request_id] = pump, task
         task.add_done_callback(lambda _: self._running.pop(request_id))
+        if self.stopping:
+            pump.interrupt(shutting_down())
+
+    def cancel(self, request_id: str) -> None:
+        if running := self._running.get(request_id):
+            running[0].interrupt(cancelled())
 
     def stop(self) -> None:
         self.stopping = True
@@ -32,5 +38,5 @@ class Pumps:
 
     async def wait_if_left(self, request_id: str) -> None:
         """A caller that has just hung up may ask for the record before its pump has noticed."""
-        if (running := self._running.get(request_id)) and running[0].caller.gone:
+        if (running := self._running.get(request_id)) and running[0].sink.gone:
             await asyncio.wait([running[1]])

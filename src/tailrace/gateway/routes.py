@@ -4,7 +4,7 @@ from aiohttp import web
 
 from tailrace.accounts.keys import Key
 from tailrace.gateway.intake import credentials_in
-from tailrace.gateway.messages import answer
+from tailrace.gateway.messages import MessageRequest
 from tailrace.gateway.pumps import Pumps
 from tailrace.gateway.responses import json_response
 from tailrace.gateway.services import Services
@@ -29,10 +29,11 @@ class Routes:
         ]
 
     async def _key_of(self, request: web.Request) -> Key:
-        return await self._services.authenticator.check(credentials_in(request))
+        return (await self._services.authenticator.check(credentials_in(request))).as_key()
 
     async def _messages(self, request: web.Request) -> web.StreamResponse:
-        return await answer(request, await self._key_of(request), self._services, self._pumps)
+        principal = await self._services.authenticator.check(credentials_in(request))
+        return await MessageRequest(request, principal, self._services, self._pumps).answer()
 
     async def _unbilled(self, request: web.Request) -> web.Response:
         return await pass_on(request, await self._key_of(request), self._services)

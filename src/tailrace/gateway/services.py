@@ -8,6 +8,7 @@ from tailrace.ledger.writer import LedgerWriter
 from tailrace.recovery.fleet import Fleet
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
+from tailrace.streams.log import StreamLog
 
 
 @dataclass(frozen=True)
@@ -16,5 +17,6 @@ class Services:
     store: Store
     authenticator: Authenticator
     ledger: LedgerWriter
+    streams: StreamLog
     upstreams: UpstreamClient
     fleet: Fleet

@@ -11,6 +11,7 @@ from tailrace.gateway.responses import error_response, json_response
 from tailrace.gateway.services import Services
 from tailrace.gateway.watchdog import Watchdog
 from tailrace.platforms.anthropic import headers_for_caller
+from tailrace.protocol.request import RequestBody
 from tailrace.recovery.fault import Fault
 from tailrace.recovery.question import Question
 from tailrace.recovery.retries import Retries
@@ -19,7 +20,7 @@ from tailrace.recovery.retries import Retries
 async def pass_on(request: web.Request, key: Key, services: Services) -> web.Response:
     settings, now = services.settings, asyncio.get_running_loop().time
     call, watchdog = call_for(request), Watchdog(settings.progress_timeout)
-    body = await read_body(request, settings) if request.method == "POST" else None
+    body = RequestBody(await read_body(request, settings)) if request.method == "POST" else None
     retries = Retries(policy_for(request, key, settings), services.fleet, now(), Question(body) if body else None)
     try:
         while True:

@@ -40,8 +40,8 @@ class Entry:
     def age(self) -> float:
         return time.monotonic() - self._started
 
-    def note_request(self, body: RequestBody, mode: Mode) -> None:
-        self._record.recovery = mode
+    def note_request(self, body: RequestBody, mode: Mode, *, resumable: bool) -> None:
+        self._record.recovery, self._record.resumable = mode, resumable
         self._record.requested_model, self._record.stream = as_name(body.model), body.stream
 
     def note_repairs(self, repairs: set[Repair]) -> None:

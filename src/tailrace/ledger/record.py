@@ -17,6 +17,7 @@ class Outcome(StrEnum):
     COMPLETE = "complete"
     RECOVERED = "recovered"
     FAILED = "failed"
+    CANCELLED = "cancelled"
     ABANDONED = "abandoned"
     INTERRUPTED = "interrupted"
 
@@ -31,6 +32,7 @@ class Record(msgspec.Struct, kw_only=True):
     model: str | None = None
     stream: bool | None = None
     recovery: Mode | None = None
+    resumable: bool = False
     outcome: Outcome = Outcome.RUNNING
     status: int | None = None
     stop_reason: str | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tailrace.protocol.api_error import APIError
 
 _NOT_THE_CALLERS_TO_SET = {"anthropic-workspace-id", "anthropic-user-profile-id"}
-_FOR_THE_CALLER = ("request-id", "retry-after", "retry-after-ms", "x-should-retry")
+HEADERS_FOR_CALLER = ("request-id", "retry-after", "retry-after-ms", "x-should-retry")
 _OPERATORS_IDS = ("anthropic-organization-id", "anthropic-workspace-id")
 _SHORTEST_SECRET = 12
 
@@ -55,7 +55,7 @@ def forwarded_headers(from_caller: Iterable[tuple[str, str]]) -> list[tuple[str,
 
 
 def headers_for_caller(from_upstream: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name in _FOR_THE_CALLER if (value := from_upstream.get(name)) and _is_plain(value)}
+    return {name: value for name in HEADERS_FOR_CALLER if (value := from_upstream.get(name)) and _is_plain(value)}
 
 
 def _is_plain(value: str) -> bool:

@@ -100,3 +100,11 @@ def event_from_dict(fields: dict[str, Any]) -> Event:
 
 def encode_event(event: Event) -> bytes:
     return encode_frame(event.type, dumps(event.to_dict()))
+
+
+def bytes_of(pieces: list[Piece]) -> bytes:
+    return pieces[0][1] if len(pieces) == 1 else b"".join([raw for _, raw in pieces])
+
+
+def size_of(pieces: list[Piece]) -> int:
+    return sum([len(raw) for _, raw in pieces])

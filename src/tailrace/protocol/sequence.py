@@ -47,7 +47,7 @@ class Sequence:
         self.open_blocks: dict[int, Block] = {}
         self.stop_reason: str | None = None
         self.ended = False
-        self._next_index = 0
+        self.next_index = 0
         self._stop_is_latest = False
 
     @property
@@ -95,22 +95,22 @@ class Sequence:
         if self.message_id is not None:
             raise ProtocolError("a second message_start, with another id, came inside the message")
         self.message_id = event.message.id
-        self._next_index = len(event.message.content)
+        self.next_index = len(event.message.content)
         self._set_stop_reason(event.message.stop_reason)
 
     def _start_block(self, event: ContentBlockStart) -> None:
-        if event.index != self._next_index:
-            raise ProtocolError(f"block {event.index} started where block {self._next_index} was due")
+        if event.index != self.next_index:
+            raise ProtocolError(f"block {event.index} started where block {self.next_index} was due")
         self.open_blocks[event.index] = event.content_block
-        self._next_index += 1
+        self.next_index += 1
         self._stop_is_latest = False
 
     def _stop_block(self, event: ContentBlockStop) -> None:
         self._open_block(event)
         if event.incomplete:
-            if event.index != self._next_index - 1:
+            if event.index != self.next_index - 1:
                 raise ProtocolError(f"block {event.index} was withdrawn as incomplete after a later block started")
-            self._next_index -= 1
+            self.next_index -= 1
         del self.open_blocks[event.index]
 
     def _open_block(self, event: ContentBlockDelta | ContentBlockStop) -> Block:

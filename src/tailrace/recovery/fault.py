@@ -34,8 +34,13 @@ class Ending(StrEnum):
     STALL = "stall"
     MALFORMED = "malformed"
     UNJOINABLE = "unjoinable"
+    CANCELLED = "cancelled"
     ABANDONED = "abandoned"
     INTERRUPTED = "interrupted"
+
+
+OUR_OWN_ENDINGS = (Ending.CANCELLED, Ending.ABANDONED, Ending.INTERRUPTED)
+"""They say nothing of the upstream."""
 
 
 class Prospect(Enum):
@@ -55,7 +60,7 @@ class Fault(Exception):
 
     @property
     def prospect(self) -> Prospect:
-        if self.ending in (Ending.ABANDONED, Ending.INTERRUPTED):
+        if self.ending in OUR_OWN_ENDINGS:
             return Prospect.NOWHERE
         advice = self.headers.get("x-should-retry", "").lower()
         if advice == "true":

@@ -23,6 +23,7 @@ from tailrace.protocol.events import (
     MessageStop,
     Piece,
     Ping,
+    size_of,
 )
 from tailrace.recovery.policy import Mode, Policy
 
@@ -68,7 +69,7 @@ class Hold:
         starts = (at for at, (event, _) in enumerate(self.pieces) if type(event) is ContentBlockStart)
         first_block = next(starts, len(self.pieces))
         released, self.pieces = self.pieces[:first_block], self.pieces[first_block:]
-        self._size -= sum(len(raw) for _, raw in released)
+        self._size -= size_of(released)
         return released
 
     def release(self) -> list[Piece]:

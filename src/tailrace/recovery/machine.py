@@ -36,7 +36,7 @@ from tailrace.recovery.table import Method, Position, decide
 SECONDS_TO_LINGER = 0.25
 """How long to read on after `message_stop`. Seeing the body's end lets the connection be used again."""
 
-_LOST_LINE = (Ending.CUT, Ending.STALL, Ending.INTERRUPTED)
+_LOST_LINE = (Ending.CUT, Ending.STALL, Ending.INTERRUPTED, Ending.CANCELLED)
 
 
 @dataclass(frozen=True)

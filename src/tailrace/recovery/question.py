@@ -9,13 +9,11 @@ from tailrace.protocol.models import takes_prefill
 from tailrace.protocol.raw_json import array_of, items_of
 from tailrace.protocol.request import RequestBody
 from tailrace.protocol.strict_json import dumps, object_in
-from tailrace.recovery.server_tools import leaves_server_tool_waiting
+from tailrace.recovery.server_tools import defines_server_tool, leaves_server_tool_waiting
 
 _FILE = re.compile(rb'"type"\s*+:\s*+"(?:file|container_upload)"')
 _CODE_EXECUTION = re.compile(rb'"type"\s*+:\s*+"code_execution')
 _EAGER_BETA = "fine-grained-tool-streaming"
-# Anthropic defines these, but the caller runs them.
-_CLIENT_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
 
 
 class Question:
@@ -44,8 +42,7 @@ class Question:
 
     @property
     def offers_server_tools(self) -> bool:
-        kinds = (str(tool.get("type") or "custom") for tool in self._tools)
-        return bool(self.body.value("mcp_servers")) or any(not kind.startswith(_CLIENT_TOOLS) for kind in kinds)
+        return bool(self.body.value("mcp_servers")) or any(map(defines_server_tool, self._tools))
 
     @property
     def resumes_server_tool(self) -> bool:

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 
-from tailrace.recovery.fault import FUTILE, Ending, Fault, Prospect
+from tailrace.recovery.fault import FUTILE, OUR_OWN_ENDINGS, Ending, Fault, Prospect
 from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.policy import Mode, Policy
 from tailrace.recovery.question import Question
@@ -77,7 +77,7 @@ class Retries:
     def verdict(self) -> Fault:
         """The first fault, marked so that the caller's own retries do not multiply ours."""
         first, last = self._faults[0], self._faults[-1]
-        if last.ending in (Ending.ABANDONED, Ending.INTERRUPTED):
+        if last.ending in OUR_OWN_ENDINGS:
             return last
         if self._resend_would_harm or last is not first:
             first.headers |= FUTILE | {name: last.headers[name] for name in _ADVICE_TO_WAIT if name in last.headers}

@@ -2,6 +2,13 @@
 
 from typing import Any
 
+# Anthropic defines these, but the caller runs them.
+_CLIENT_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
+
+
+def defines_server_tool(tool: dict[str, Any]) -> bool:
+    return not str(tool.get("type") or "custom").startswith(_CLIENT_TOOLS)
+
 
 def is_of_server_tool(block: dict[str, Any]) -> bool:
     kind, caller = str(block.get("type")), block.get("caller")

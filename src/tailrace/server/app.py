@@ -6,10 +6,12 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from tailrace.accounts.authenticator import Authenticator
+from tailrace.gateway.browsers import serve_browsers
 from tailrace.gateway.pumps import Pumps
 from tailrace.gateway.refusals import in_error_envelope
 from tailrace.gateway.routes import Routes
 from tailrace.gateway.services import Services
+from tailrace.gateway.stream_routes import StreamRoutes
 from tailrace.gateway.upstream import UpstreamClient
 from tailrace.hosting import listening
 from tailrace.ledger.nodes import claim_node
@@ -18,6 +20,7 @@ from tailrace.platforms.anthropic import Upstream
 from tailrace.recovery.fleet import Fleet
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
+from tailrace.streams.log import StreamLog
 
 
 @asynccontextmanager
@@ -25,8 +28,13 @@ async def serving(settings: Settings, store: Store, upstreams: list[Upstream]) -
     """Run the gateway for as long as the block runs. Gives its URL."""
     fleet = Fleet([upstream.name for upstream in upstreams], settings.retries_per_minute, settings.rest_time)
     with claim_node(store) as node:
-        async with LedgerWriter(store, node) as ledger, UpstreamClient(upstreams) as client, Pumps() as pumps:
-            app = _build_app(Services(settings, store, Authenticator(store), ledger, client, fleet), pumps)
+        async with (
+            LedgerWriter(store, node) as ledger,
+            StreamLog(store, node, settings) as streams,
+            UpstreamClient(upstreams) as client,
+            Pumps() as pumps,
+        ):
+            app = _build_app(Services(settings, store, Authenticator(store), ledger, streams, client, fleet), pumps)
             async with listening(app, settings.host, settings.port) as url:
                 yield url
 
@@ -36,6 +44,7 @@ def _build_app(services: Services, pumps: Pumps) -> web.Application:
         pumps.stop()
 
     app = web.Application(middlewares=[in_error_envelope])
-    app.add_routes(Routes(services, pumps).table())
+    app.add_routes([*Routes(services, pumps).table(), *StreamRoutes(services, pumps).table()])
+    serve_browsers(app, services.settings.allowed_origins)
     app.on_shutdown.append(stop_pumps)
     return app

@@ -82,7 +82,7 @@ def _as_typed(name: str, value: Any) -> Any:
             return Mode.read("off" if value is False else value)
         except ValueError as error:
             raise msgspec.ValidationError(f"recovery: {error}") from None
-    if name == "prefill_models" and isinstance(value, str):
+    if name in ("prefill_models", "allowed_origins") and isinstance(value, str):
         return value.replace(",", " ").split()
     return value
 

@@ -10,7 +10,7 @@ import platformdirs
 from tailrace.protocol.sse import DEFAULT_MAX_EVENT_SIZE
 from tailrace.recovery.fleet import REST_TIME, RETRIES_PER_MINUTE
 from tailrace.recovery.policy import Mode, Policy
-from tailrace.settings.values import BaseURL, Seconds, Size, VariableName
+from tailrace.settings.values import BaseURL, DiskSize, Origin, Seconds, Size, VariableName
 
 CLAUDE_API = BaseURL("https://api.anthropic.com")
 _USUAL_VARIABLE = VariableName("ANTHROPIC_API_KEY")
@@ -48,6 +48,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     max_hold_size: Size = Size(Policy.max_hold_size)
     continue_prompt: str = Policy.continue_prompt
     prefill_models: tuple[Name, ...] = Policy.prefill_models
+    stream_retention: Seconds = Seconds(600)
+    unread_timeout: Seconds = Seconds(600)
+    lease_timeout: Seconds = Seconds(10)
+    max_stream_size: Size = Size(64 * 1024 * 1024)
+    max_stored_size: DiskSize = DiskSize(2**30)
+    allowed_origins: tuple[Origin, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.continue_prompt.strip():

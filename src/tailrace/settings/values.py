@@ -7,7 +7,7 @@ from typing import Any, Self
 from yarl import URL
 
 _QUANTITY = re.compile(r"(\d[\d_]*(?:\.\d*)?|\.\d+)\s*([a-z]*)", re.ASCII)
-_SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _BYTES_IN = {"": 1, "b": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "b", "ib")
 }
@@ -23,12 +23,31 @@ class Seconds(float):
 
 
 class Size(int):
+    _MOST_GB = 2
+
     @classmethod
     def read(cls, value: Any) -> Self:
         size = _quantity(value, _BYTES_IN)
-        if size is None or not 1024 <= size <= 2**31:
-            raise ValueError("expected a size from 1KB to 2GB, as bytes or with a unit, such as '128MB'")
+        if size is None or not 1024 <= size <= cls._MOST_GB * 2**30:
+            raise ValueError(f"expected a size from 1KB to {cls._MOST_GB}GB, as bytes or with a unit, such as '128MB'")
         return cls(size)
+
+
+class DiskSize(Size):
+    _MOST_GB = 1024
+
+
+class Origin(str):
+    """As a browser writes it in its `Origin` header, or `*`."""
+
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        if (text := str(value).strip()) == "*":
+            return cls(text)
+        url = URL(text)
+        if not url.scheme or not url.host or {*url.host} & {*"* "} or url.user or url.raw_path_qs != "/":
+            raise ValueError("expected an origin with no path and no wildcard, such as 'https://chat.example.com'")
+        return cls(url.origin())
 
 
 class BaseURL(str):
@@ -56,7 +75,7 @@ class VariableName(str):
 
 def read_value(kind: type, value: Any) -> Any:
     """msgspec's hook for the types that it does not know."""
-    if issubclass(kind, Seconds | Size | BaseURL | VariableName):
+    if issubclass(kind, Seconds | Size | Origin | BaseURL | VariableName):
         return kind.read(value)
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
         raise ValueError("expected a path")

@@ -74,6 +74,17 @@ class Store:
     async def write(self, work: Callable[[sa.Connection], _T]) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._writer, _within, self.writing(), work)
 
+    async def erase_deleted(self) -> bool:
+        """Empty the write-ahead log, which still holds what was deleted. Returns False if a reader was in the way."""
+        return await asyncio.get_running_loop().run_in_executor(self._writer, self._empty_log)
+
+    def _empty_log(self) -> bool:
+        with self._transaction("PRAGMA busy_timeout=0") as connection:
+            try:
+                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={_SECONDS_FOR_LOCK * 1000}")
+
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sa.Connection]:
         try:
@@ -92,3 +103,4 @@ def _within(transaction: AbstractContextManager[sa.Connection], work: Callable[[
 def _configure(connection: sqlite3.Connection, _: Any) -> None:
     # With these, a commit outlives the process without waiting for the disk.
     connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
+    connection.execute("PRAGMA secure_delete=ON")

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 
 
 class UTCDateTime(sa.TypeDecorator[datetime]):
@@ -42,6 +42,7 @@ keys = sa.Table(
     sa.Column("revoked_at", UTCDateTime),
     sa.Column("recovery", sa.Text),
     sa.Column("forbidden_recovery", sa.JSON, nullable=False, server_default="[]"),
+    sa.Column("resumable", sa.Text, nullable=False, server_default="on-request"),
 )
 
 requests = sa.Table(
@@ -71,5 +72,42 @@ requests = sa.Table(
     sa.Column("first_token_ms", sa.BigInteger),
     sa.Column("duration_ms", sa.BigInteger),
     sa.Column("attempts", sa.JSON, nullable=False),
+    sa.Column("resumable", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("ix_requests_running_on", "running_on", sqlite_where=sa.text("running_on IS NOT NULL")),
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("key_id", sa.ForeignKey("keys.id"), nullable=False),
+    sa.Column("terms", sa.JSON, nullable=False),
+    sa.Column("expires_at", UTCDateTime, nullable=False, index=True),
+)
+
+streams = sa.Table(
+    "streams",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    sa.Column("seat_id", sa.ForeignKey("seats.id"), nullable=False),
+    sa.Column("token_digest", sa.Text),
+    sa.Column("user_digest", sa.Text),
+    sa.Column("idempotency_digest", sa.Text, unique=True),
+    sa.Column("body_digest", sa.Text),
+    sa.Column("running_on", sa.Text),
+    sa.Column("outcome", sa.Text),
+    sa.Column("ended_at", UTCDateTime),
+    sa.Column("last_id", sa.BigInteger, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("deleted_at", UTCDateTime),
+    sa.Index("ix_streams_kept", "ended_at", sqlite_where=sa.text("deleted_at IS NULL")),
+)
+
+batches = sa.Table(
+    "batches",
+    metadata,
+    sa.Column("stream", sa.ForeignKey("streams.number"), primary_key=True),
+    sa.Column("last_id", sa.BigInteger, primary_key=True),
+    sa.Column("events", sa.LargeBinary, nullable=False),
 )

@@ -1,0 +1,42 @@
+"""Who is calling, and what they may do."""
+
+import msgspec
+
+from tailrace.accounts.keys import Key, digest_of
+from tailrace.accounts.tokens import Scope, Token
+from tailrace.protocol.api_error import APIError
+from tailrace.streams.stored import Claim
+
+
+class Principal(msgspec.Struct, frozen=True):
+    """An application key, or a token made with it."""
+
+    key: Key
+    token: Token | None = None
+
+    def as_key(self) -> Key:
+        if self.token:
+            raise APIError.new(403, "A browser token cannot use this route; it needs an application key.")
+        return self.key
+
+    def require(self, scope: Scope) -> None:
+        if self.token and not {scope, "start"} & {*self.token.terms.scopes}:
+            raise APIError.new(403, f"This token may not {scope} a stream.")
+
+    def owns(self, stream: Claim) -> bool:
+        if stream.seat_id != self.key.seat_id:
+            return False
+        return not self.token or self.token.terms.stream == stream.id or self.token.digest == stream.token_digest
+
+    def claim(self, stream_id: str, idempotency_key: str | None, body: bytes) -> Claim:
+        token = self.token
+        # Users' tokens come from one key, and one user must not attach to another's answer.
+        namespace = token.digest if token else self.key.id
+        return Claim(
+            stream_id,
+            self.key.seat_id,
+            token_digest=token.digest if token else None,
+            user_digest=digest_of(token.terms.user) if token and token.terms.user else None,
+            idempotency_digest=digest_of(f"{namespace} {idempotency_key}") if idempotency_key else None,
+            body_digest=digest_of(body) if idempotency_key else None,
+        )

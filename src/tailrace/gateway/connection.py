@@ -1,0 +1,53 @@
+"""The socket under a caller's request, and noticing that the caller has stopped reading."""
+
+import asyncio
+from collections.abc import Callable
+
+from aiohttp import web
+
+_LOOKS_PER_TIMEOUT = 4
+
+
+class Connection:
+    def __init__(self, request: web.Request) -> None:
+        self._request = request
+
+    @property
+    def gone(self) -> bool:
+        transport = self._request.transport
+        return transport is None or transport.is_closing()
+
+    @property
+    def unsent(self) -> int:
+        """The bytes that wait for the caller to read on."""
+        return self._request.transport.get_write_buffer_size() if self._request.transport else 0
+
+    @property
+    def sent(self) -> int:
+        return self._request.writer.output_size - self.unsent
+
+    def drop(self) -> None:
+        if self._request.transport:
+            self._request.transport.abort()
+
+
+class StuckReaderWatch:
+    """Calls `when_stuck` once nothing has left for the caller in `seconds`, though bytes were waiting."""
+
+    def __init__(self, connection: Connection, seconds: float, when_stuck: Callable[[], None]) -> None:
+        self._connection, self._seconds, self._when_stuck = connection, seconds, when_stuck
+
+    def __enter__(self) -> None:
+        self._look(0, 0)
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+
+    def _look(self, sent_before: int, idle_looks: int) -> None:
+        connection = self._connection
+        idle_looks = idle_looks + 1 if connection.unsent and connection.sent == sent_before else 0
+        if idle_looks < _LOOKS_PER_TIMEOUT:
+            later = asyncio.get_running_loop().call_later
+            self._timer = later(self._seconds / _LOOKS_PER_TIMEOUT, self._look, connection.sent, idle_looks)
+        else:
+            self._when_stuck()

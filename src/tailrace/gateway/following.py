@@ -1,0 +1,105 @@
+"""One reader of a resumable stream. It has a place of its own, so it holds up nobody."""
+
+import asyncio
+import re
+from contextlib import suppress
+
+from aiohttp import web
+
+from tailrace.gateway.connection import Connection, StuckReaderWatch
+from tailrace.gateway.faults import database_is_down
+from tailrace.gateway.responses import PING, REQUEST_ID, RESUMABLE, STREAM_HEADERS
+from tailrace.gateway.services import Services
+from tailrace.protocol.api_error import APIError
+from tailrace.store.database import StoreError
+from tailrace.streams.stream import Stream
+
+_POSITION = re.compile(r"[0-9]{1,18}")
+# A browser would keep the answer on disk, and make a second tab wait for the first.
+_HEADERS = STREAM_HEADERS | {"Cache-Control": f"{STREAM_HEADERS['Cache-Control']}, no-store"}
+
+
+def position_in(request: web.Request) -> int:
+    """The id of the last event that the reader has, or 0."""
+    given = request.headers.get("last-event-id", "").strip() or request.query.get("after", "0")
+    if not _POSITION.fullmatch(given):
+        raise APIError.new(400, "Last-Event-ID or ?after= must be the id of an event, which is a whole number.")
+    return int(given)
+
+
+def check_kept(stream: Stream, services: Services) -> None:
+    if services.streams.has_expired(stream.row):
+        raise _expired(services)
+
+
+def check_within_reach(stream: Stream, services: Services) -> None:
+    if services.streams.runs_elsewhere(stream):
+        raise APIError.new(503, "That stream is running in another gateway process. Ask there, or once it has ended.")
+    if stream.unwritable:
+        raise database_is_down().error
+
+
+async def follow(request: web.Request, stream: Stream, after_id: int, services: Services) -> web.StreamResponse:
+    check_kept(stream, services)
+    check_within_reach(stream, services)
+    if after_id > stream.last_id:
+        raise APIError.new(400, f"That stream has no event {after_id}; its last is {stream.last_id}.")
+    headers = {REQUEST_ID: stream.row.id, RESUMABLE: "true"}
+    if stream.outcome and after_id == stream.last_id:
+        return web.Response(status=204, headers=headers | {"Cache-Control": "no-store"})
+    response = web.StreamResponse(headers=headers | _HEADERS)
+    connection = Connection(request)
+    watch = StuckReaderWatch(connection, services.settings.caller_timeout, connection.drop)
+    with suppress(ConnectionError), watch, stream.being_read():
+        await response.prepare(request)
+        await response.write_eof(await _Reader(response, stream, services).send_from(after_id))
+    return response
+
+
+class _Reader:
+    def __init__(self, response: web.StreamResponse, stream: Stream, services: Services) -> None:
+        self._response, self._stream, self._services = response, stream, services
+        self._loop = asyncio.get_running_loop()
+        self._ping_at = self._loop.time() + services.settings.ping_interval
+        self._change: asyncio.Future[None] | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+
+    async def send_from(self, position: int) -> bytes:
+        """Returns the bytes that end the response. An error of this connection's own has no id."""
+        stream = self._stream
+        try:
+            while not (stream.outcome and position == stream.last_id):
+                if position < stream.last_id:
+                    position, events = await self._services.streams.read(stream, position)
+                    if not events:
+                        return _expired(self._services).as_event()
+                    await self._send(events)
+                elif stream.unwritable:
+                    return database_is_down().error.as_event()
+                elif self._loop.time() >= self._ping_at:
+                    await self._send(PING)
+                else:
+                    # One timer serves many waits: setting one for each costs as much as the write.
+                    self._alarm = self._alarm or self._loop.call_at(self._ping_at, self._wake)
+                    self._change = stream.change()
+                    await self._change
+        except StoreError:
+            return database_is_down().error.as_event()
+        finally:
+            if self._alarm:
+                self._alarm.cancel()
+        return b""
+
+    async def _send(self, events: bytes) -> None:
+        await self._response.write(events)
+        self._ping_at = self._loop.time() + self._services.settings.ping_interval
+
+    def _wake(self) -> None:
+        self._alarm = None
+        if self._change and not self._change.done():
+            self._change.set_result(None)
+
+
+def _expired(services: Services) -> APIError:
+    retention = services.settings.stream_retention
+    return APIError.new(410, f"That stream has expired: this gateway keeps one for {retention:g} s.", "expired")

@@ -1,0 +1,76 @@
+"""The sink of a resumable stream. It outlives any reader, so it keeps the stream's clocks itself."""
+
+import asyncio
+from collections.abc import Callable
+
+from tailrace.gateway.faults import caller_left, database_is_down, outcome_of
+from tailrace.gateway.services import Services
+from tailrace.gateway.sink import Sink
+from tailrace.ledger.entry import Entry
+from tailrace.protocol.cancellation import Cancellation
+from tailrace.protocol.events import ContentBlockDelta, ErrorEvent, Piece, encode_event, size_of
+from tailrace.protocol.strict_json import loads
+from tailrace.recovery.fault import Ending, Fault
+from tailrace.recovery.machine import Recovery
+from tailrace.streams.stream import Stream
+
+_MAX_BACKLOG = 1024 * 1024
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+
+class LogSink(Sink):
+    gone = False
+
+    def __init__(self, services: Services, entry: Entry, recovery: Recovery, stream: Stream) -> None:
+        super().__init__(entry, recovery)
+        self._services, self._stream = services, stream
+        self._cancellation = Cancellation(f"msg_{entry.id}", recovery.attempt.body.model)
+        self.streaming = True
+        recovery.headers_go_out()
+
+    def watch(self, interrupt: Callable[[Fault], None]) -> None:
+        """Until `stop_writing`: end a hold whose time is up, and a stream that cannot go on."""
+        loop, patience = asyncio.get_running_loop(), self._services.settings.unread_timeout
+        wake_at = self._recovery.tick(now := loop.time())
+        if self._recovery.has_output and self._entry.stored:
+            self._services.streams.add(self._stream, self._take())
+        if self.refusal or self._stream.unwritable:
+            interrupt(self.refusal or database_is_down())
+        elif self._stream.seconds_unread >= patience:
+            interrupt(caller_left(f"Nobody read this answer for {patience:g} s (unread_timeout)."))
+        self._timer = loop.call_at(min(wake_at, now + min(_SECONDS_BETWEEN_LOOKS, patience)), self.watch, interrupt)
+
+    async def flush(self) -> None:
+        if not (self._entry.stored or await self._services.ledger.commit(self._entry)):
+            raise database_is_down()
+        self._services.streams.add(self._stream, self._take())
+        if self.refusal:
+            raise self.refusal
+        while self._stream.backlog > _MAX_BACKLOG:
+            await self._stream.change()
+
+    async def stop_writing(self) -> list[Piece]:
+        self._timer.cancel()
+        return self._take()
+
+    async def complete(self, events: list[Piece], document: bytes | None) -> None:
+        self._services.streams.add(self._stream, events, self._entry.snapshot().outcome)
+
+    async def fail(self, events: list[Piece], fault: Fault) -> None:
+        closing = self._cancellation.events() if fault.ending is Ending.CANCELLED else []
+        ending = [(event, encode_event(event)) for event in closing]
+        ending.append((ErrorEvent.from_dict(loads(fault.error.body)), fault.error.as_event()))
+        self._services.streams.add(
+            self._stream, [*events, *ending] if self._entry.stored else ending, outcome_of(fault)
+        )
+
+    def _take(self) -> list[Piece]:
+        pieces = super()._take()
+        if not self.refusal and (error := self._services.streams.refusal(self._stream, size_of(pieces))):
+            self.refusal = Fault(Ending.INTERRUPTED, error)
+        if self.refusal:
+            return []
+        for event, _ in pieces:
+            if type(event) is not ContentBlockDelta:
+                self._cancellation.add(event)
+        return pieces

@@ -1,0 +1,79 @@
+"""The routes of resumable streams, and of the tokens that let a browser use them."""
+
+from functools import partial
+
+import msgspec
+from aiohttp import web
+
+from tailrace.accounts.keys import digest_of
+from tailrace.accounts.principal import Principal
+from tailrace.accounts.tokens import TOKEN_PREFIX, create_token, read_terms
+from tailrace.gateway.following import check_kept, check_within_reach, follow, position_in
+from tailrace.gateway.intake import Limit, credentials_in, read_body
+from tailrace.gateway.pumps import Pumps
+from tailrace.gateway.responses import json_response
+from tailrace.gateway.services import Services
+from tailrace.protocol.api_error import APIError
+from tailrace.streams.stream import Stream
+
+_STREAM = "/tailrace/v1/streams/{id:[A-Za-z0-9_-]+}"
+_TERMS_LIMIT = Limit(64 * 1024, "this route's")
+
+
+class StreamRoutes:
+    def __init__(self, services: Services, pumps: Pumps) -> None:
+        self._services, self._pumps = services, pumps
+        self._check = services.authenticator.check
+
+    def table(self) -> list[web.RouteDef]:
+        return [
+            web.get(_STREAM, self._follow, allow_head=False),
+            web.post(f"{_STREAM}/cancel", self._cancel),
+            web.post("/tailrace/v1/tokens", self._token),
+        ]
+
+    async def _follow(self, request: web.Request) -> web.StreamResponse:
+        principal = await self._reader_of(request)
+        stream = await self._stream_of(principal, request.match_info["id"])
+        principal.require("read")
+        return await follow(request, stream, position_in(request), self._services)
+
+    async def _cancel(self, request: web.Request) -> web.Response:
+        principal = await self._check(credentials_in(request))
+        stream = await self._stream_of(principal, request.match_info["id"])
+        principal.require("cancel")
+        self._pumps.cancel(stream.row.id)
+        while not stream.outcome:
+            check_within_reach(stream, self._services)
+            await stream.change()
+        return json_response(msgspec.json.encode({"id": stream.row.id, "outcome": stream.outcome}))
+
+    async def _token(self, request: web.Request) -> web.Response:
+        principal = await self._check(credentials_in(request))
+        key = principal.as_key()
+        terms = read_terms(await read_body(request, self._services.settings, _TERMS_LIMIT))
+        if terms.stream:
+            stream = await self._stream_of(principal, terms.stream)
+            if terms.user and stream.row.user_digest != digest_of(terms.user):
+                raise APIError.new(404, "That user did not start that stream.")
+            check_kept(stream, self._services)
+        token, expires_at = await self._services.store.write(partial(create_token, key_id=key.id, terms=terms))
+        made = {"token": token, "scope": terms.scopes, "expires_at": expires_at, "expires_in": terms.expires_in}
+        return json_response(msgspec.json.encode(made))
+
+    async def _reader_of(self, request: web.Request) -> Principal:
+        in_url = request.query.get("token", "").strip()
+        if not in_url:
+            return await self._check(credentials_in(request))
+        # URLs end up in logs.
+        if in_url.startswith(TOKEN_PREFIX):
+            principal = await self._check([in_url])
+            if principal.token and principal.token.terms.scopes == ["read"]:
+                return principal
+        raise APIError.new(401, "Only a token whose scope is just read may be in a URL. Send others in a header.")
+
+    async def _stream_of(self, principal: Principal, stream_id: str) -> Stream:
+        stream = await self._services.streams.find(stream_id)
+        if stream is None or not principal.owns(stream.row):
+            raise APIError.new(404, "You have no resumable stream with that id.")
+        return stream

@@ -1,0 +1,48 @@
+"""Deleting what has expired, and ending the streams of gateways that died."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from tailrace.store.database import Store, StoreError
+from tailrace.store.nodes import free_among
+from tailrace.streams.stored import delete_events, end_streams_of, ended_before, running_nodes, size_of_ended
+
+_LONGEST_PAUSE = 5.0
+_SHORTEST_PAUSE = 0.1
+# Live streams wait while a deletion has the database.
+_STREAMS_AT_ONCE = 20
+
+_log = logging.getLogger("tailrace.streams")
+
+
+class Sweeper:
+    def __init__(self, store: Store, node: str, retention: float, report_size: Callable[[int], None]) -> None:
+        self._store, self._node, self._retention, self._report_size = store, node, retention, report_size
+        self._left_traces = False
+
+    async def after_restart(self) -> None:
+        await self._store.write(partial(end_streams_of, dead_node=self._node))
+        await self._sweep()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(min(max(self._retention / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            try:
+                await self._sweep()
+            except (StoreError, OSError) as error:
+                _log.error("cannot delete expired streams: %s", error)
+
+    async def _sweep(self) -> None:
+        store = self._store
+        for node in free_among(store, await store.read(running_nodes) - {self._node}):
+            await store.write(partial(end_streams_of, dead_node=node))
+        oldest = datetime.now(UTC) - timedelta(seconds=self._retention)
+        while expired := await store.read(partial(ended_before, time=oldest, limit=_STREAMS_AT_ONCE)):
+            await store.write(partial(delete_events, numbers=expired))
+            self._left_traces = True
+        self._report_size(await store.read(size_of_ended))
+        if self._left_traces:
+            self._left_traces = not await store.erase_deleted()
