@@ -4,7 +4,7 @@ import json
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import UTC, datetime
 from unittest.mock import ANY
 
@@ -13,7 +13,7 @@ import pytest
 
 from tailrace.simulator import Reply
 from tests.support.frames import HELLO, STOP, end, open_block, start, text
-from tests.support.gateway import Gateway
+from tests.support.gateway import Gateway, database_locked
 from tests.support.programs import wait_until
 from tests.support.sockets import post_by_hand
 
@@ -23,13 +23,6 @@ STALLING = Reply(body=start() + open_block() + text("x" * 400) + STOP, fault="st
 def stored_outcomes(gateway):
     with closing(sqlite3.connect(gateway.database)) as database:
         return dict(database.execute("SELECT id, outcome FROM requests"))
-
-
-@contextmanager
-def database_locked(gateway):
-    with closing(sqlite3.connect(gateway.database, isolation_level=None)) as database:
-        database.execute("BEGIN IMMEDIATE")
-        yield
 
 
 def test_the_record_of_a_complete_request(gateway, upstream):

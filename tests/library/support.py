@@ -108,11 +108,11 @@ class Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 
 class Canned(httpx2.MockTransport):
-    """Answers each request with the next list of chunks or exception, and keeps the request."""
+    """Answers each request with the next list of chunks, response or exception, and keeps the request."""
 
     def __init__(self, *bodies):
         super().__init__(self._answer)
-        self.requests, self._bodies = [], iter(bodies)
+        self.requests, self.answers = [], iter(bodies)
 
     @property
     def asked(self):
@@ -120,8 +120,10 @@ class Canned(httpx2.MockTransport):
 
     def _answer(self, request):
         self.requests.append(request)
-        if isinstance(body := next(self._bodies), Exception):
+        if isinstance(body := next(self.answers), Exception):
             raise body
+        if isinstance(body, httpx2.Response):
+            return body
         return httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=Chunks(body))
 
 

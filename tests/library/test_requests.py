@@ -119,6 +119,7 @@ def test_an_http_client_that_was_passed_in_is_left_open(make):
         ({"max_hold": "60"}, ValueError, "max_hold is '60'"),
         ({"on_attempt": asyncio.sleep}, TypeError, "on_attempt must be a plain function"),
         ({"on_attempt": []}, TypeError, "on_attempt must be a plain function"),
+        ({"resumable": "false"}, ValueError, "resumable is 'false'; expected True or False"),
         ({"retries": 1}, TypeError, "no option named 'retries'"),
         ({"http_client": httpx2.AsyncClient()}, TypeError, "must be an httpx2.Client"),
     ],

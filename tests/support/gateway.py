@@ -2,8 +2,9 @@
 
 import json
 import re
+import sqlite3
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import httpx2
@@ -21,6 +22,13 @@ OUR_PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
 def events_in(stream):
     return [json.loads(frame.data) for frame in tailrace.SSEDecoder().feed(stream)]
+
+
+@contextmanager
+def database_locked(gateway):
+    with closing(sqlite3.connect(gateway.database, isolation_level=None)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
 
 
 @dataclass
@@ -50,6 +58,10 @@ class Live:
         self.id = response.headers.get("tailrace-request-id")
         self.body = b""
         self._gateway, self._response, self._chunks = gateway, response, response.iter_bytes()
+
+    @property
+    def socket(self):
+        return self._response.extensions["network_stream"].get_extra_info("socket")
 
     def read_until(self, wanted, times=1):
         while self.body.count(wanted) < times:

@@ -3,17 +3,17 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx2
 
 from tailrace.client.errors import APIConnectionError
-from tailrace.client.leg import GATEWAY_HEADER
 from tailrace.client.options import ModeName
 from tailrace.client.stream import MessageStream
 from tailrace.client.sync_client import Client
 from tailrace.problems import BadInput, Problem
+from tailrace.protocol.additions import REQUEST_ID
 from tailrace.protocol.errors import StreamError
 
 _SECONDS_TO_CONNECT = 10
@@ -31,15 +31,22 @@ def streaming(
     except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
         raise BadInput(f"a proxy or certificate variable, such as HTTPS_PROXY, cannot be used: {error}") from error
     with client:
+        stream = None
         try:
             with (stream := client.stream(**request)):
                 yield stream
+        except KeyboardInterrupt:
+            # A key can make every stream resumable, and such a stream outlives its connection.
+            if stream and stream.stream_id:
+                with suppress(StreamError):
+                    client.cancel(stream.stream_id)
+            raise
         except APIConnectionError as error:
             raise Problem(f"no answer from {url}: {_reason(error.__cause__)}") from error
         except (httpx2.InvalidURL, UnicodeError) as error:
             raise Problem(f"no answer from {url}: {_reason(error)}") from error
         except StreamError as error:
-            if error.status and all(attempt.status != 200 for attempt in stream.attempts):
+            if stream and error.status and all(attempt.status != 200 for attempt in stream.attempts):
                 raise Problem(f"{url} answered {error.status}: {error}{_details(error)}") from error
             cause = f": {_reason(error.__cause__)}" if isinstance(error.__cause__, httpx2.HTTPError) else ""
             raise Problem(f"the answer is not whole: {error}{cause}{_details(error)}") from error
@@ -52,7 +59,7 @@ def _reason(error: BaseException | None) -> str:
 
 
 def _details(error: StreamError) -> str:
-    request_id = error.headers.get(GATEWAY_HEADER) or error.request_id
+    request_id = error.headers.get(REQUEST_ID) or error.request_id
     named = f" (request {request_id})" if request_id else ""
     last = error.last_error
     return f"{named}; the last attempt: {last}" if last and str(last) != str(error) else named

@@ -11,6 +11,7 @@ from tailrace.client.async_tool_runner import AsyncToolRunner
 from tailrace.client.base_client import BaseClient, answer_of
 from tailrace.client.connections import new_async_client
 from tailrace.client.exchange import Exchange
+from tailrace.client.gateway_answers import BrowserToken, StreamEnding
 from tailrace.client.tool_loop import DEFAULT_MAX_ITERATIONS, ToolLike
 from tailrace.protocol.message import Message, MessageTokensCount
 
@@ -30,6 +31,15 @@ class AsyncClient(BaseClient[httpx2.AsyncClient]):
     async def count_tokens(self, *, model: str, messages: Iterable[Any], **fields: Any) -> MessageTokensCount:
         exchange = self._endpoint.count_tokens(dict(model=model, messages=messages, **fields))
         return answer_of(await self._run(exchange), MessageTokensCount)
+
+    def attach(self, stream_id: str) -> AsyncMessageStream:
+        return AsyncMessageStream(AsyncLine(self._http, self._endpoint.attach(stream_id)))
+
+    async def cancel(self, stream_id: str) -> StreamEnding:
+        return answer_of(await self._run(self._endpoint.cancel(stream_id)), StreamEnding)
+
+    async def create_token(self, *, scope: str | Iterable[str], **terms: Any) -> BrowserToken:
+        return answer_of(await self._run(self._endpoint.create_token(dict(scope=scope, **terms))), BrowserToken)
 
     def tool_runner(
         self,

@@ -74,6 +74,11 @@ class BaseStream:
     def request_id(self) -> str | None:
         return next((leg.meter.request_id for leg in reversed(self._exchange.legs) if leg.response is not None), None)
 
+    @property
+    def stream_id(self) -> str | None:
+        """What to attach to or cancel. None unless a gateway has made the stream resumable."""
+        return self._exchange.resumption.stream_id if self._exchange.resumption else None
+
     def _queue(self, pieces: list[Piece]) -> None:
         for piece in pieces:
             if type(piece[0]) is not Ping:

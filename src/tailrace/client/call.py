@@ -1,12 +1,14 @@
 """A request that can be recovered, and the HTTP request for each of its attempts."""
 
 import re
+import secrets
 from dataclasses import dataclass
 from typing import Self
 
 import httpx2
 
-from tailrace.client.options import MODE_HEADER, read_mode
+from tailrace.client.options import read_mode
+from tailrace.protocol.additions import IDEMPOTENCY_KEY, RECOVERY, RESUMABLE, TRUTH
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
 from tailrace.recovery.policy import Mode
@@ -28,12 +30,12 @@ class Call:
     mode: Mode | None
     """None if the caller has set none."""
     generates: bool = True
-    """False for a count of tokens."""
+    """False for a call that asks for no new answer."""
 
     @classmethod
     def recognise(cls, request: httpx2.Request, default_mode: Mode | None) -> Self | None:
         """None for a body that only the server can judge. Raises ValueError for a mode that does not exist."""
-        mode = read_mode(request.headers[MODE_HEADER]) if MODE_HEADER in request.headers else default_mode
+        mode = read_mode(request.headers[RECOVERY]) if RECOVERY in request.headers else default_mode
         route = _ROUTE.search(request.url.path)
         try:
             return cls(request, RequestBody(request.content, route["model"] if route else None), mode)
@@ -45,11 +47,20 @@ class Call:
         in_header = self.request.headers.get("authorization", "").startswith("AWS4-")
         return in_header or "X-Amz-Signature" in self.request.url.params
 
+    def ask_for_resumable(self, by_default: bool | None) -> None:
+        """With an idempotency key, a request whose response was lost finds the stream that it started."""
+        headers = self.request.headers
+        if self.generates and self.body.stream and not self.signed:
+            if by_default is not None:
+                headers.setdefault(RESUMABLE, str(by_default).lower())
+            if TRUTH.get(headers.get(RESUMABLE, "").strip().lower()):
+                headers.setdefault(IDEMPOTENCY_KEY, secrets.token_hex(16))
+
     def request_for(self, body: RequestBody) -> httpx2.Request:
         first, headers = self.request, self.request.headers.copy()
-        for name in _FRAMING if body is self.body else (*_FRAMING, "idempotency-key"):
+        for name in _FRAMING if body is self.body else (*_FRAMING, IDEMPOTENCY_KEY):
             headers.pop(name, None)
         if self.mode and not self.signed:
-            headers[MODE_HEADER] = self.mode
+            headers[RECOVERY] = self.mode
         content = first.content if body is self.body else body.data
         return httpx2.Request(first.method, first.url, headers=headers, content=content, extensions=first.extensions)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,12 +12,14 @@ from tailrace import __version__
 from tailrace.client.call import Call
 from tailrace.client.connections import DOCUMENT_TIMEOUT, STREAM_TIMEOUT
 from tailrace.client.exchange import Exchange
-from tailrace.client.options import MODE_HEADER, ModeName, Options, read_mode
+from tailrace.client.options import ModeName, Options, read_flag, read_mode
+from tailrace.protocol.additions import RECOVERY, RESUMABLE, STREAM_ID, STREAMS_PATH, TOKENS_PATH
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.blocks import ToolCall
 from tailrace.protocol.message import Message
 from tailrace.protocol.replay import as_param
 from tailrace.protocol.request import RequestBody
+from tailrace.recovery.policy import Mode
 from tailrace.settings.values import BaseURL
 
 Timeout = float | httpx2.Timeout | None
@@ -87,12 +90,33 @@ class Endpoint:
     def count_tokens(self, fields: dict[str, Any]) -> Exchange:
         return self._exchange(_COUNT_PATH, **fields)
 
+    def attach(self, stream_id: str) -> Exchange:
+        request = self._request("GET", _path_of(stream_id), STREAM_TIMEOUT, headers=self._headers)
+        return self._repeatable(request, b'{"stream":true}')
+
+    def cancel(self, stream_id: str) -> Exchange:
+        path = f"{_path_of(stream_id)}/cancel"
+        return self._repeatable(self._request("POST", path, STREAM_TIMEOUT, headers=self._headers))
+
+    def create_token(self, terms: dict[str, Any]) -> Exchange:
+        request = self._request("POST", TOKENS_PATH, STREAM_TIMEOUT, headers=self._headers, content=_encode(terms))
+        return self._repeatable(request)
+
+    def _request(self, method: str, path: str, default: Timeout, own: Timeout = None, **parts: Any) -> httpx2.Request:
+        timeout = next(chosen for chosen in (own, self._timeout, default) if chosen is not None)
+        return self._http.build_request(method, self._base_url + path, timeout=timeout, **parts)
+
+    def _repeatable(self, request: httpx2.Request, like: bytes = b"{}", mode: Mode | None = None) -> Exchange:
+        """Nothing in such a request's own body bears on whether it may be sent again."""
+        return Exchange(Call(request, RequestBody(like, "any"), mode, generates=False), self._options)
+
     def _exchange(
         self,
         path: str,
         /,
         *,
         recovery: ModeName | None = None,
+        resumable: bool | None = None,
         timeout: Timeout = None,
         betas: Iterable[str] | None = None,
         extra_headers: Mapping[str, str] | None = None,
@@ -108,19 +132,23 @@ class Endpoint:
         if betas := [betas] if isinstance(betas, str) else list(betas or ()):
             headers["anthropic-beta"] = ",".join([*headers.get_list("anthropic-beta"), *betas])
         default = STREAM_TIMEOUT if fields.get("stream") else DOCUMENT_TIMEOUT
-        timeout = next(chosen for chosen in (timeout, self._timeout, default) if chosen is not None)
-        request = self._http.build_request(
-            "POST", self._base_url + path, params=extra_query, headers=headers, content=content, timeout=timeout
-        )
-        asked = headers.get(MODE_HEADER) if recovery is None else recovery
+        if read_flag("resumable", resumable) is not None:
+            headers[RESUMABLE] = str(resumable).lower()
+        request = self._request("POST", path, default, timeout, params=extra_query, headers=headers, content=content)
+        asked = headers.get(RECOVERY) if recovery is None else recovery
         mode = self._options.mode if asked is None else read_mode(asked)
         if path == _COUNT_PATH:
-            # Nothing in such a body bears on whether it may be sent again.
-            return Exchange(Call(request, RequestBody(b"{}", "any"), mode, generates=False), self._options)
+            return self._repeatable(request, mode=mode)
         try:
             return Exchange(Call(request, RequestBody(content), mode), self._options)
         except APIError as error:
             raise ValueError(error.message) from None
+
+
+def _path_of(stream_id: str) -> str:
+    if not isinstance(stream_id, str) or not re.fullmatch(STREAM_ID, stream_id.strip()):
+        raise ValueError(f"{stream_id!r} is not a stream's id; only a gateway's resumable stream has one")
+    return f"{STREAMS_PATH}/{stream_id.strip()}"
 
 
 def _encode(fields: dict[str, Any]) -> bytes:

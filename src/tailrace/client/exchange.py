@@ -9,14 +9,16 @@ from typing import Any
 import httpx2
 
 from tailrace.client.call import Call
-from tailrace.client.leg import GATEWAY_HEADER, Leg
+from tailrace.client.leg import Leg
 from tailrace.client.options import Options
+from tailrace.client.resumption import Resumption
 from tailrace.metering.attempt import Attempt
+from tailrace.protocol.additions import REQUEST_ID
 from tailrace.protocol.document import check_finished, read_envelope, read_object
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.events import ContentBlockDelta, Piece, Ping, encode_event, size_of
 from tailrace.protocol.runs import Lane
-from tailrace.recovery.fault import Ending, Fault
+from tailrace.recovery.fault import Ending, Fault, Prospect
 from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.machine import Recovery
 from tailrace.recovery.policy import Mode
@@ -37,6 +39,7 @@ class Exchange:
 
     def __init__(self, call: Call, options: Options) -> None:
         self._call, self._options = call, options
+        call.ask_for_resumable(options.resumable)
         # Each call has a budget of its own, or a batch that met a rate limit would give up sooner than with the SDK.
         fleet = Fleet([call.request.url.host], retries_per_minute=2**31)
         betas = call.request.headers.get("anthropic-beta", "")
@@ -53,17 +56,20 @@ class Exchange:
         self.time_to_first_token: float | None = None
         self._started_at = self._output_at = 0.0
         self._idle_since = math.inf
+        self.resumption: Resumption | None = None
+        """Set once a gateway has offered it. The rest of the exchange is then that one attempt, reconnected."""
+        self._refused_reconnect: Leg | None = None
         self._lane: Lane | None = None
         # Another thread may ask for the usage while the reader is in the lane.
         self._lane_lock = threading.Lock()
 
     @property
     def delay(self) -> float:
-        return self._recovery.attempt.delay
+        return (self.resumption or self._recovery.attempt).delay
 
     @property
     def approximate(self) -> bool | None:
-        through_gateway = any(GATEWAY_HEADER in leg.headers for leg in self.legs)
+        through_gateway = any(REQUEST_ID in leg.headers for leg in self.legs)
         return self._recovery.approximate or (None if through_gateway else False)
 
     def attempts(self) -> list[Attempt]:
@@ -83,6 +89,8 @@ class Exchange:
         return error
 
     def begin(self) -> httpx2.Request:
+        if self.resumption:
+            return self.resumption.request()
         if not self.legs:
             self._started_at = self._output_at = monotonic()
         self.legs.append(leg := Leg(self._recovery.attempt))
@@ -90,10 +98,14 @@ class Exchange:
         return self._call.request_for(self._recovery.attempt.body)
 
     def opened(self, response: httpx2.Response) -> None:
+        if self.resumption:
+            self._reopened(self.resumption, response)
+            return
         (leg := self.legs[-1]).note_response(response)
         self.streaming = self._call.body.stream and not leg.refused
-        if GATEWAY_HEADER in leg.headers:
+        if REQUEST_ID in leg.headers:
             self._recovery.make_no_more_attempts()
+            self.resumption = Resumption.offered_by(response, self._options) if self.streaming else None
         if self._call.mode is Mode.OFF:
             self._recovery.headers_go_out()
 
@@ -102,8 +114,10 @@ class Exchange:
         if self._lane and (pieces := self._lane.take(chunk)):
             return pieces
         self._leave_lane()
-        if not self.streaming:
-            self.legs[-1].add_to_document(chunk)
+        if self._refused_reconnect or not self.streaming:
+            (self._refused_reconnect or self.legs[-1]).add_to_document(chunk)
+            return []
+        if self.resumption and not (chunk := self.resumption.whole_frames(chunk)):
             return []
         recovery, now = self._recovery, monotonic()
         if recovery.feed(chunk, now, self._observe):
@@ -113,7 +127,7 @@ class Exchange:
         if recovery.stopped:
             self.stopped = True
             return []
-        if pieces := self._take(now):
+        if (pieces := self._take(now)) and not self.resumption:
             self._lane = recovery.lane_after(pieces[-1][0])
         return pieces or self._while_holding(now)
 
@@ -122,6 +136,12 @@ class Exchange:
         if self.over:
             return []
         self._leave_lane()
+        retry_after = 0.0
+        if refused := self._refused_reconnect:
+            self._refused_reconnect, fault = None, refused.fail(problem, "")
+            retry_after, problem = fault.retry_after, None if fault.prospect is Prospect.ANYWHERE else fault.error
+        if self._will_resume(problem, retry_after):
+            return []
         leg, place = self.legs[-1], self._recovery.place if self.streaming else ""
         problem = problem or (None if leg.refused else self._finish(leg))
         pieces = self._take(monotonic())
@@ -144,6 +164,22 @@ class Exchange:
         if self.legs and self.legs[-1].meter.ending is None:
             self.legs[-1].meter.stop(Ending.ABANDONED)
             self._report(self.legs[-1])
+
+    def _reopened(self, resumption: Resumption, response: httpx2.Response) -> None:
+        if response.status_code == 200:
+            resumption.connected()
+            self._idle_since = min(self._idle_since, monotonic())
+        else:
+            self._refused_reconnect = Leg(self._recovery.attempt)
+            self._refused_reconnect.note_response(response)
+
+    def _will_resume(self, problem: Exception | None, retry_after: float) -> bool:
+        if not self.resumption or self.stopped or isinstance(problem, StreamError):
+            return False
+        stalled = monotonic() - self._idle_since > self._options.progress_timeout
+        if resumes := not stalled and self.resumption.tries_again(retry_after):
+            _log.info("Lost the connection to %s. Resuming in %.1f s.", self.resumption.stream_id, self.delay)
+        return resumes
 
     def _leave_lane(self) -> None:
         with self._lane_lock:

@@ -6,14 +6,13 @@ import httpx2
 
 from tailrace.client.errors import APIConnectionError, APITimeoutError, typed
 from tailrace.metering.meter import Meter
+from tailrace.protocol.additions import REQUEST_ID
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.document import MAX_ERROR_BODY, too_large
 from tailrace.protocol.errors import IncompleteStream, StreamError
 from tailrace.recovery.fault import FUTILE, Ending, Fault, fault_for
 from tailrace.recovery.machine import Send
 from tailrace.text import one_line
-
-GATEWAY_HEADER = "tailrace-request-id"
 
 PROBLEMS = (StreamError, httpx2.RequestError, ConnectionError, ssl.SSLError)
 """What ends an attempt. Anything else ends the whole call."""
@@ -42,7 +41,7 @@ class Leg:
     def note_response(self, response: httpx2.Response) -> None:
         self.response, self.headers = response, dict(response.headers)
         self.meter.status = response.status_code
-        self.meter.request_id = self.headers.get("request-id") or self.headers.get(GATEWAY_HEADER)
+        self.meter.request_id = self.headers.get("request-id") or self.headers.get(REQUEST_ID)
 
     def add_to_document(self, chunk: bytes) -> None:
         if len(self.document) + len(chunk) > (limit := MAX_ERROR_BODY if self.refused else _MAX_DOCUMENT):
@@ -53,7 +52,7 @@ class Leg:
         """`problem` is None for an HTTP error that was read to its end. `place` is where the response stood."""
         self.problem, self._place = problem, place
         self.fault = fault = self._fault()
-        if GATEWAY_HEADER in self.headers and not self.refused:
+        if REQUEST_ID in self.headers and not self.refused:
             fault.headers |= FUTILE
         self.meter.stop(fault.ending, fault.error)
         return fault

@@ -11,8 +11,6 @@ from tailrace.recovery.policy import Mode, Policy
 
 ModeName = Literal["off", "safe", "continue", "atomic"]
 
-MODE_HEADER = "tailrace-recovery"
-
 
 class RecoveryOptions(TypedDict, total=False):
     recovery: ModeName | None
@@ -23,6 +21,9 @@ class RecoveryOptions(TypedDict, total=False):
     progress_timeout: float
     continue_prompt: str
     prefill_models: Sequence[str]
+    resumable: bool | None
+    resume_timeout: float
+    silence_timeout: float
     on_attempt: Callable[[Attempt], object] | None
 
 
@@ -39,9 +40,13 @@ class Options:
         if self.on_attempt is not None and (not callable(self.on_attempt) or iscoroutinefunction(self.on_attempt)):
             raise TypeError("on_attempt must be a plain function; it is not awaited")
         self.progress_timeout = _amount("progress_timeout", given.get("progress_timeout", 600))
+        self.resumable = read_flag("resumable", given.get("resumable"))
+        self.resume_timeout = _amount("resume_timeout", given.get("resume_timeout", 60))
+        self.silence_timeout = _amount("silence_timeout", given.get("silence_timeout", 45))
+        self.retry_delay = _amount("retry_delay", given.get("retry_delay", Policy.retry_delay))
         self._policy = Policy(
             max_attempts=int(min(_amount("max_retries", given.get("max_retries", Policy.max_attempts - 1)), 1000)) + 1,
-            retry_delay=_amount("retry_delay", given.get("retry_delay", Policy.retry_delay)),
+            retry_delay=self.retry_delay,
             # Rate limits are counted by the minute, and no client further on will give up on a long hold.
             max_retry_wait=_amount("max_retry_wait", given.get("max_retry_wait", 60)),
             max_hold=_amount("max_hold", given.get("max_hold", math.inf)),
@@ -58,6 +63,12 @@ def read_mode(name: object) -> Mode:
         return Mode.read(name)
     except ValueError as error:
         raise ValueError(f"the recovery mode is {name!r}; {error}") from None
+
+
+def read_flag(name: str, value: object) -> bool | None:
+    if not isinstance(value, bool | None):
+        raise ValueError(f"{name} is {value!r}; expected True or False")
+    return value
 
 
 def _amount(name: str, value: float) -> float:

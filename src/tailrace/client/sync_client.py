@@ -8,6 +8,7 @@ import httpx2
 from tailrace.client.base_client import BaseClient, answer_of
 from tailrace.client.connections import new_client
 from tailrace.client.exchange import Exchange
+from tailrace.client.gateway_answers import BrowserToken, StreamEnding
 from tailrace.client.line import Line
 from tailrace.client.stream import MessageStream
 from tailrace.client.tool_loop import DEFAULT_MAX_ITERATIONS, ToolLike
@@ -16,7 +17,7 @@ from tailrace.protocol.message import Message, MessageTokensCount
 
 
 class Client(BaseClient[httpx2.Client]):
-    """A call takes any field of the API, and `betas`, `recovery`, `timeout` and the SDK's `extra_` arguments."""
+    """A call takes any field of the API, and `betas`, `recovery`, `resumable`, `timeout` and the `extra_` arguments."""
 
     def stream(self, *, model: str, max_tokens: int, messages: Iterable[Any], **fields: Any) -> MessageStream:
         """Use it in a `with` block, which sends the request and closes the connection."""
@@ -30,6 +31,18 @@ class Client(BaseClient[httpx2.Client]):
     def count_tokens(self, *, model: str, messages: Iterable[Any], **fields: Any) -> MessageTokensCount:
         exchange = self._endpoint.count_tokens(dict(model=model, messages=messages, **fields))
         return answer_of(self._run(exchange), MessageTokensCount)
+
+    def attach(self, stream_id: str) -> MessageStream:
+        """A gateway's resumable stream, from its start."""
+        return MessageStream(Line(self._http, self._endpoint.attach(stream_id)))
+
+    def cancel(self, stream_id: str) -> StreamEnding:
+        """Stop a resumable stream for all its readers."""
+        return answer_of(self._run(self._endpoint.cancel(stream_id)), StreamEnding)
+
+    def create_token(self, *, scope: str | Iterable[str], **terms: Any) -> BrowserToken:
+        """A gateway's short-lived token, for a browser."""
+        return answer_of(self._run(self._endpoint.create_token(dict(scope=scope, **terms))), BrowserToken)
 
     def tool_runner(
         self,

@@ -7,8 +7,8 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tailrace.gateway.responses import REQUEST_ID, RESUMABLE
 from tailrace.platforms.anthropic import HEADERS_FOR_CALLER
+from tailrace.protocol.additions import REQUEST_ID, RESUMABLE
 from tailrace.protocol.api_error import APIError
 
 _ALLOW_ORIGIN = "Access-Control-Allow-Origin"

@@ -8,8 +8,9 @@ from aiohttp import web
 
 from tailrace.gateway.connection import Connection, StuckReaderWatch
 from tailrace.gateway.faults import database_is_down
-from tailrace.gateway.responses import PING, REQUEST_ID, RESUMABLE, STREAM_HEADERS
+from tailrace.gateway.responses import PING, STREAM_HEADERS
 from tailrace.gateway.services import Services
+from tailrace.protocol.additions import LAST_EVENT_ID, REQUEST_ID, RESUMABLE
 from tailrace.protocol.api_error import APIError
 from tailrace.store.database import StoreError
 from tailrace.streams.stream import Stream
@@ -21,7 +22,7 @@ _HEADERS = STREAM_HEADERS | {"Cache-Control": f"{STREAM_HEADERS['Cache-Control']
 
 def position_in(request: web.Request) -> int:
     """The id of the last event that the reader has, or 0."""
-    given = request.headers.get("last-event-id", "").strip() or request.query.get("after", "0")
+    given = request.headers.get(LAST_EVENT_ID, "").strip() or request.query.get("after", "0")
     if not _POSITION.fullmatch(given):
         raise APIError.new(400, "Last-Event-ID or ?after= must be the id of an event, which is a whole number.")
     return int(given)

@@ -10,17 +10,14 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from tailrace.accounts.keys import Key
-from tailrace.gateway.responses import RESUMABLE
 from tailrace.gateway.upstream import Call
 from tailrace.platforms.anthropic import forwarded_headers
+from tailrace.protocol.additions import IDEMPOTENCY_KEY, RECOVERY, RESUMABLE, TRUTH
 from tailrace.protocol.api_error import APIError
 from tailrace.recovery.policy import Mode, Policy
 from tailrace.settings.schema import Settings
 
-IDEMPOTENCY_KEY = "idempotency-key"
-
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
-_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": None}
 _MAX_IDEMPOTENCY_KEY = 255
 
 
@@ -37,17 +34,17 @@ def credentials_in(request: web.Request) -> Iterator[str]:
 
 
 def policy_for(request: web.Request, key: Key, settings: Settings) -> Policy:
-    named = request.headers.get("tailrace-recovery")
+    named = request.headers.get(RECOVERY)
     try:
         asked_for = Mode.read(named) if named else None
     except ValueError as error:
-        raise APIError.new(400, f"tailrace-recovery: {error}") from None
+        raise APIError.new(400, f"{RECOVERY}: {error}") from None
     return settings.policy(key.rules.mode(asked_for, settings.recovery))
 
 
 def asks_for_resumable(request: web.Request) -> bool | None:
     try:
-        return _TRUTH[request.headers.get(RESUMABLE, "").strip().lower()]
+        return TRUTH[request.headers.get(RESUMABLE, "").strip().lower()]
     except KeyError:
         raise APIError.new(400, f"{RESUMABLE}: expected true or false") from None
 

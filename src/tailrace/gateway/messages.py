@@ -13,7 +13,6 @@ from tailrace.gateway.connection import StuckReaderWatch
 from tailrace.gateway.faults import caller_left, database_is_down, outcome_of, shutting_down
 from tailrace.gateway.following import follow, position_in
 from tailrace.gateway.intake import (
-    IDEMPOTENCY_KEY,
     Limit,
     asks_for_resumable,
     call_for,
@@ -24,10 +23,11 @@ from tailrace.gateway.intake import (
 from tailrace.gateway.log_sink import LogSink
 from tailrace.gateway.pump import Pump
 from tailrace.gateway.pumps import Pumps
-from tailrace.gateway.responses import REQUEST_ID, error_response
+from tailrace.gateway.responses import error_response
 from tailrace.gateway.services import Services
 from tailrace.ledger.entry import Entry
 from tailrace.ledger.record import Outcome
+from tailrace.protocol.additions import IDEMPOTENCY_KEY, REQUEST_ID
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
 from tailrace.recovery.fault import FUTILE

@@ -7,8 +7,6 @@ from aiohttp import web
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.events import Ping, encode_event
 
-REQUEST_ID = "tailrace-request-id"
-RESUMABLE = "tailrace-resumable"
 PING = encode_event(Ping())
 
 STREAM_HEADERS = {

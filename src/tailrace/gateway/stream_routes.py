@@ -13,10 +13,11 @@ from tailrace.gateway.intake import Limit, credentials_in, read_body
 from tailrace.gateway.pumps import Pumps
 from tailrace.gateway.responses import json_response
 from tailrace.gateway.services import Services
+from tailrace.protocol.additions import STREAM_ID, STREAMS_PATH, TOKENS_PATH
 from tailrace.protocol.api_error import APIError
 from tailrace.streams.stream import Stream
 
-_STREAM = "/tailrace/v1/streams/{id:[A-Za-z0-9_-]+}"
+_STREAM = f"{STREAMS_PATH}/{{id:{STREAM_ID}}}"
 _TERMS_LIMIT = Limit(64 * 1024, "this route's")
 
 
@@ -29,7 +30,7 @@ class StreamRoutes:
         return [
             web.get(_STREAM, self._follow, allow_head=False),
             web.post(f"{_STREAM}/cancel", self._cancel),
-            web.post("/tailrace/v1/tokens", self._token),
+            web.post(TOKENS_PATH, self._token),
         ]
 
     async def _follow(self, request: web.Request) -> web.StreamResponse:

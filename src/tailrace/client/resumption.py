@@ -1,0 +1,63 @@
+"""Getting back to a gateway's resumable stream, with no I/O."""
+
+import random
+import re
+from time import monotonic
+from typing import Self
+
+import httpx2
+
+from tailrace.client.options import Options
+from tailrace.protocol.additions import LAST_EVENT_ID, REQUEST_ID, RESUMABLE, STREAM_ID, STREAMS_PATH
+from tailrace.protocol.sse import SSEDecoder
+
+_ROUTE = re.compile(rf"(?:/v1/messages|{STREAMS_PATH}/{STREAM_ID})\Z")
+_ABOUT_THE_BODY = ("content-length", "content-type", "content-encoding", "transfer-encoding")
+_LONGEST_DELAY = 5.0
+
+
+class Resumption:
+    """It lets only whole frames through, so that those of all connections read as one stream."""
+
+    def __init__(self, first: httpx2.Request, stream_id: str, options: Options) -> None:
+        self.stream_id = stream_id
+        self.delay = 0.0
+        """The seconds to wait before `request`."""
+        self._first, self._options = first, options
+        self._decoder, self._last_id = SSEDecoder(), ""
+        self._backoff = 0.0
+        self._give_up_at: float | None = None
+
+    @classmethod
+    def offered_by(cls, response: httpx2.Response, options: Options) -> Self | None:
+        request, stream_id = response.request, response.headers.get(REQUEST_ID, "")
+        if response.headers.get(RESUMABLE) != "true" or not re.fullmatch(STREAM_ID, stream_id):
+            return None
+        # The gateway pings, so silence means a dead line. httpx2 reads this when the body begins.
+        timeouts = request.extensions.get("timeout", {})
+        timeouts["read"] = min(timeouts.get("read") or options.silence_timeout, options.silence_timeout)
+        return cls(request, stream_id, options)
+
+    def request(self) -> httpx2.Request:
+        first, headers = self._first, self._first.headers.copy()
+        for name in _ABOUT_THE_BODY:
+            headers.pop(name, None)
+        headers[LAST_EVENT_ID] = self._last_id or "0"
+        path = _ROUTE.sub(f"{STREAMS_PATH}/{self.stream_id}", first.url.raw_path.decode().partition("?")[0])
+        return httpx2.Request("GET", first.url.copy_with(path=path), headers=headers, extensions=first.extensions)
+
+    def connected(self) -> None:
+        self._decoder, self._give_up_at = SSEDecoder(), None
+
+    def whole_frames(self, chunk: bytes) -> bytes:
+        if frames := self._decoder.feed(chunk):
+            self._last_id, self._backoff = frames[-1].id or self._last_id, 0
+        return b"".join([frame.raw for frame in frames])
+
+    def tries_again(self, retry_after: float) -> bool:
+        """For when the connection has been lost, or could not be made. Sets `delay`."""
+        now = monotonic()
+        self._give_up_at = self._give_up_at or now + self._options.resume_timeout
+        self.delay = max(self._backoff * (1 - random.random() / 2), retry_after)
+        self._backoff = min(max(self._backoff * 2, self._options.retry_delay, 0.01), _LONGEST_DELAY)
+        return now + self.delay < self._give_up_at

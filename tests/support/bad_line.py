@@ -1,0 +1,40 @@
+"""A proxy whose connections fail."""
+
+import math
+import socket
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+
+@contextmanager
+def bad_line(url, allowances, *, silent=False):
+    """Each connection passes the next allowance of response bytes, and then closes or falls silent. Gives its URL."""
+    allowances = iter(allowances)
+
+    class Line(socketserver.BaseRequestHandler):
+        def handle(self):
+            left = next(allowances, math.inf)
+            with suppress(OSError), socket.create_connection(("127.0.0.1", urlsplit(url).port)) as server:
+                (asking := threading.Thread(target=self.pass_requests, args=[server], daemon=True)).start()
+                while left >= 0 and (data := server.recv(65536)):
+                    self.request.sendall(data[: min(left, len(data))])
+                    left -= len(data)
+                if silent:
+                    asking.join()
+                self.request.shutdown(socket.SHUT_RDWR)
+
+        def pass_requests(self, server):
+            with suppress(OSError):
+                while data := self.request.recv(65536):
+                    server.sendall(data)
+                server.shutdown(socket.SHUT_RDWR)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Line) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_address[1]}"
+        finally:
+            proxy.shutdown()
