@@ -8,7 +8,11 @@ import { collect, tailrace } from "./support.mjs";
 const { EVENTS, ID, PING, delta, frame, frames, hangUp, hold, ignore, refuse, reply, send } = script;
 const { Client } = tailrace;
 const REQUEST = { model: "claude-simulated", max_tokens: 10, messages: [{ role: "user", content: "Hi" }] };
-const [START, READ, CANCEL] = ["POST /v1/messages", `GET /tailrace/v1/streams/${ID}`, `POST /tailrace/v1/streams/${ID}/cancel`];
+const [START, READ, CANCEL] = [
+  "POST /v1/messages",
+  `GET /tailrace/v1/streams/${ID}`,
+  `POST /tailrace/v1/streams/${ID}/cancel`,
+];
 const WHOLE = send(frames());
 const CANCELLED = reply(200, { id: ID, outcome: "cancelled" });
 const HELLO = [{ type: "text", text: "Hello, " }];
@@ -38,7 +42,11 @@ function countedTokens() {
   return { needs, token: (need) => `token-${needs.push(need)}` };
 }
 
-const failure = (promise) => promise.then(() => assert.fail("it did not fail"), (error) => error);
+const failure = (promise) =>
+  promise.then(
+    () => assert.fail("it did not fail"),
+    (error) => error,
+  );
 
 test("a request is sent as a resumable stream, and its events come unchanged and without pings", async (t) => {
   const { server, client } = await setUp(t, [send(PING + frames())], { headers: { "X-App": "a", "x-both": "a" } });
@@ -82,7 +90,9 @@ test("a reader resumes after the last whole event, whatever pings and half frame
 });
 
 test("a start that got no answer is repeated with the same key and bytes, and the next start has another key", async (t) => {
-  const { server, client } = await setUp(t, [hangUp, ignore, reply(502, "Bad gateway"), WHOLE], { silenceTimeout: 300 });
+  const { server, client } = await setUp(t, [hangUp, ignore, reply(502, "Bad gateway"), WHOLE], {
+    silenceTimeout: 300,
+  });
   const request = structuredClone(REQUEST);
   const stream = client.stream(request);
   request.messages.push("changed afterwards");
@@ -94,12 +104,20 @@ test("a start that got no answer is repeated with the same key and bytes, and th
 });
 
 for (const [name, step, expected] of [
-  ["an error event", send(frame({ type: "error", error: { type: "overloaded_error" } }, 3)), ["APIError", 529, "overloaded_error"]],
+  [
+    "an error event",
+    send(frame({ type: "error", error: { type: "overloaded_error" } }, 3)),
+    ["APIError", 529, "overloaded_error"],
+  ],
   ["an expired stream", refuse(410, "expired"), ["APIError", 410, "expired"]],
   ["a proxy's 404", reply(404, "Not here"), ["APIError", 404, "not_found_error"]],
   ["a refused key", refuse(401, "authentication_error"), ["APIError", 401, "authentication_error"]],
   ["x-should-retry: false", refuse(502, "api_error", { "x-should-retry": "false" }), ["APIError", 502, "api_error"]],
-  ["a wait past the give-up time", refuse(429, "rate_limit_error", { "retry-after": "601" }), ["APIError", 429, "rate_limit_error"]],
+  [
+    "a wait past the give-up time",
+    refuse(429, "rate_limit_error", { "retry-after": "601" }),
+    ["APIError", 429, "rate_limit_error"],
+  ],
   ["a redirect", reply(307, "", { location: "/elsewhere" }), ["APIError", 307, "api_error"]],
   ["a closed stream with no ending", reply(204), ["IncompleteStream", null, null]],
   ["a page in place of the stream", reply(200, "<html>"), ["ProtocolError", null, null]],
@@ -184,7 +202,7 @@ for (const [name, leave] of [
     await reader.next();
     await leave(stream, controller, reader);
     await server.requests[0].closed;
-    await collect(reader).catch(() => {});
+    assert.equal((await reader.next().catch(() => ({}))).value, undefined);
     const error = await failure(stream.finalMessage());
     assert.deepEqual([error.name, error.partial.content, lines()], ["IncompleteStream", HELLO, [START]]);
     assert.deepEqual([...getEventListeners(controller.signal, "abort"), ...getEventListeners(network, "offline")], []);
@@ -241,7 +259,10 @@ test("a token is kept until it is refused, and the app is told what the next is 
   const { server, client } = await setUp(t, [expired, send(frames(0, 3)), expired, send(frames(3))], { token });
   assert.deepEqual(await collect(client.stream(REQUEST)), EVENTS);
   assert.deepEqual(needs, [{ scope: "start" }, { scope: "start" }, { scope: ["read", "cancel"], stream: ID }]);
-  assert.deepEqual(server.header("authorization"), [1, 2, 2, 3].map((count) => `Bearer token-${count}`));
+  assert.deepEqual(
+    server.header("authorization"),
+    [1, 2, 2, 3].map((count) => `Bearer token-${count}`),
+  );
 });
 
 test("a new token that is refused too is final", async (t) => {
@@ -257,7 +278,13 @@ test("a start that may have arrived is never repeated under another token", asyn
 });
 
 test("a backend that is out of reach is asked again, and one that refuses is not", async (t) => {
-  const backend = await script.scriptedServer(t, hangUp, reply(503), reply(200, { token: "t" }), refuse(403, "permission_error"));
+  const backend = await script.scriptedServer(
+    t,
+    hangUp,
+    reply(503),
+    reply(200, { token: "t" }),
+    refuse(403, "permission_error"),
+  );
   const { server, client } = await setUp(t, [WHOLE], { token: () => fetch(backend.url, { method: "POST" }) });
   assert.deepEqual(await collect(client.attach(ID)), EVENTS);
   await assert.rejects(client.attach(ID).started(), { name: "APIError", status: 403, message: "No" });
@@ -266,14 +293,22 @@ test("a backend that is out of reach is asked again, and one that refuses is not
 
 test("a token callback's own failure reaches the reader", async (t) => {
   const signedOut = new Error("signed out");
-  const { client } = await setUp(t, [WHOLE], { token: ({ stream }) => (stream ? Promise.reject(signedOut) : undefined) });
+  const { client } = await setUp(t, [WHOLE], {
+    token: ({ stream }) => (stream ? Promise.reject(signedOut) : undefined),
+  });
   assert.equal(await failure(client.attach(ID).finalMessage()), signedOut);
   await assert.rejects(client.stream(REQUEST).finalMessage(), { name: "TypeError", message: /must give a string/ });
 });
 
 test("a wrong argument is a TypeError", () => {
   const good = { baseURL: "http://127.0.0.1", apiKey: "dummy" };
-  const changes = [{ baseURL: undefined }, { baseURL: "localhost:8787" }, { apiKey: "" }, { token: () => "" }, { retryDelay: 0 }];
+  const changes = [
+    { baseURL: undefined },
+    { baseURL: "localhost:8787" },
+    { apiKey: "" },
+    { token: () => "" },
+    { retryDelay: 0 },
+  ];
   for (const change of changes) assert.throws(() => new Client({ ...good, ...change }), TypeError);
   assert.throws(() => new Client(good).attach(null), TypeError);
 });

@@ -42,7 +42,10 @@ export function capped({ input, maxEventSize }) {
   const bytes = Buffer.from(input);
   return [1, 7, bytes.length].map((size) => {
     try {
-      return decode(chunksOf(bytes, () => size), { maxEventSize }).length;
+      return decode(
+        chunksOf(bytes, () => size),
+        { maxEventSize },
+      ).length;
     } catch (error) {
       return error.name;
     }

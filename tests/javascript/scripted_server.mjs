@@ -25,8 +25,10 @@ export const hold = (body) => (response) => response.writeHead(200, HEADERS).wri
 export const send = (body) => (response) => response.writeHead(200, HEADERS).end(body);
 export const hangUp = (response) => response.destroy();
 export const ignore = () => {};
-export const reply = (status, body, headers) => (response) => response.writeHead(status, headers).end(JSON.stringify(body));
-export const refuse = (status, type, headers) => reply(status, { type: "error", error: { type, message: "No" } }, headers);
+export const reply = (status, body, headers) => (response) =>
+  response.writeHead(status, headers).end(JSON.stringify(body));
+export const refuse = (status, type, headers) =>
+  reply(status, { type: "error", error: { type, message: "No" } }, headers);
 
 /** Takes the steps in turn, and repeats the last. */
 export async function scriptedServer(test, ...steps) {

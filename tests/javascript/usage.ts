@@ -23,7 +23,11 @@ new Client({ baseURL: "/gateway", apiKey: "key", token: () => "token" });
 const messages = [{ role: "user", content: "Hi" }];
 const stream = client.stream(
   { model: "claude-simulated", max_tokens: 10, messages, thinking: { type: "adaptive" } },
-  { recovery: "continue", signal: AbortSignal.timeout(1), onState: (state, error) => [state === "open", error?.status] },
+  {
+    recovery: "continue",
+    signal: AbortSignal.timeout(1),
+    onState: (state, error) => [state === "open", error?.status],
+  },
 );
 // @ts-expect-error: max_tokens is needed
 client.stream({ model: "claude-simulated", messages });

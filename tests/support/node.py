@@ -24,13 +24,13 @@ def require_node():
     return program
 
 
-def run_node(home, *arguments, stdin=""):
+def run_node(home, *arguments, stdin="", **variables):
     """Gives what was printed. A script finds the client through TAILRACE_JS, under a name that says it is a module."""
     module = shutil.copy(STATIC / "tailrace.js", home / "tailrace.mjs")
     done = subprocess.run(
         [require_node(), *arguments],
         cwd=SCRIPTS,
-        env=environment(home, TAILRACE_JS=module.as_uri()),
+        env=environment(home, TAILRACE_JS=module.as_uri(), **variables),
         input=stdin,
         capture_output=True,
         encoding="utf-8",

@@ -52,7 +52,7 @@ export interface StreamOptions extends AttachOptions {
   headers?: Record<string, string>;
 }
 
-/** Iterating yields each event once, without pings. There is one reader at a time; leaving its loop closes the stream. */
+/** Iterating yields each event once, without pings. It has one reader at a time; leaving the loop closes it. */
 export interface MessageStream extends AsyncIterable<StreamEvent> {
   /** Null until the gateway has answered the request that starts the stream. */
   readonly id: string | null;
@@ -156,12 +156,12 @@ export interface ThinkingBlock {
 
 /** A call whose input is unfinished, or is not one JSON object, is `invalid` and has no input. Never run it. */
 export type ToolCall = { type: "tool_use" | "server_tool_use" | "mcp_tool_use"; id: string; name: string } & (
-  | { input: Record<string, unknown>; invalid?: undefined }
-  | { input: null; invalid: true; partial_json: string }
+  { input: Record<string, unknown>; invalid?: undefined } | { input: null; invalid: true; partial_json: string }
 );
 
 export interface OtherBlock {
-  type: "redacted_thinking" | "compaction" | "fallback" | "container_upload" | "mcp_tool_listing" | `${string}_tool_result`;
+  type:
+    "redacted_thinking" | "compaction" | "fallback" | "container_upload" | "mcp_tool_listing" | `${string}_tool_result`;
   [field: string]: unknown;
 }
 
