@@ -4,10 +4,13 @@ READY := .venv/.ready
 READY_TO_TEST := .venv/.ready-to-test
 MODEL := .cache/smollm2-135m.gguf
 
-.PHONY: demo test lint test-install test-llama test-live model bench
+.PHONY: demo chat test lint test-install test-llama test-live model bench
 
 demo: $(READY)
 	@$(BIN)/tailrace serve --demo
+
+chat: $(READY)
+	@$(BIN)/python examples/chat/server.py
 
 test: lint
 	$(BIN)/pytest -n 2

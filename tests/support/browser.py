@@ -11,10 +11,16 @@ _FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFO
 
 
 @contextmanager
-def browser_page(home):
+def chromium(home):
     program = require_program("chromium")
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=program, args=_FLAGS, env=environment(home)) as browser,
     ):
+        yield browser
+
+
+@contextmanager
+def browser_page(home):
+    with chromium(home) as browser:
         yield browser.new_page()

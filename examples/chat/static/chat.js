@@ -1,0 +1,165 @@
+// Starts, follows and stops answers.
+
+import { messages, waitingCalls } from "./history.js";
+import * as saved from "./saved.js";
+import { TOOLS, decline, run } from "./tools.js";
+import { TurnView } from "./turn_view.js";
+
+const element = (id) => document.getElementById(id);
+const say = (words) => (element("status").textContent = words);
+
+const settings = await (await fetch("/settings")).json();
+const { Client } = await import(`${settings.gateway}/tailrace.js`).catch((error) => {
+  say(`The gateway at ${settings.gateway} cannot be reached. Start it, then reload.`);
+  throw error;
+});
+const client = new Client({
+  baseURL: settings.gateway,
+  token: ({ stream }) => fetch(stream ? `/token/${stream}` : "/token", { method: "POST" }),
+});
+
+const RECONNECTING = "Reconnecting…";
+const NOTES = {
+  max_tokens: "The answer reached its length limit.",
+  refusal: "The model declined to go on.",
+  cancelled: "Stopped.",
+  expired: "This answer has expired.",
+};
+const views = new Map();
+// The streams that this tab is reading, each with its turn's view.
+const live = new Map();
+
+async function send(content) {
+  const request = {
+    model: settings.model,
+    max_tokens: settings.maxTokens,
+    messages: [...messages(), { role: "user", content }],
+    tools: TOOLS,
+    thinking: element("think").checked ? { type: "adaptive", display: "summarized" } : undefined,
+  };
+  const stream = client.stream(request, { recovery: "continue", onState: showConnection });
+  const view = addView(content);
+  live.set(stream, view);
+  say("");
+  showControls();
+  view.element.scrollIntoView();
+  try {
+    // The id is all that a reloaded page or another tab needs in order to read the answer.
+    const turn = { id: await stream.started(), content };
+    saved.addTurn(turn);
+    views.set(turn.id, view);
+    follow(turn, stream);
+  } catch (error) {
+    stream.close();
+    live.delete(stream);
+    view.element.remove();
+    element("prompt").value ||= content.at(-1).text ?? "";
+    say(error.type === "cancelled" || error.name === "IncompleteStream" ? "" : `Not sent: ${error.message}`);
+    showControls();
+  }
+}
+
+async function follow(turn, stream) {
+  const view = views.get(turn.id);
+  let answer;
+  let reachable = true;
+  live.set(stream, view);
+  try {
+    for await (const event of stream) view.addEvent(event);
+    const message = await stream.finalMessage();
+    answer = { content: message.content, note: NOTES[message.stop_reason] };
+  } catch (error) {
+    const note = NOTES[error.type] ?? `This answer is not complete: ${error.message}`;
+    answer = saved.answerTo(turn) ?? { content: error.partial?.content ?? [], note };
+    // After a long outage the answer may still be there, so it stays unsaved and a reload tries again.
+    reachable = error.name !== "APIConnectionError";
+  }
+  live.delete(stream);
+  view.finish(answer);
+  try {
+    if (reachable && views.has(turn.id)) saved.setAnswer(turn, answer);
+  } catch {
+    say("This browser's storage is full. Start a new chat.");
+  }
+  showControls();
+}
+
+/** Brings the page up to what is saved, after a load or a change in another tab. */
+function catchUp() {
+  const turns = saved.turns();
+  for (const [id, view] of views) {
+    if (turns.some((turn) => turn.id === id)) continue;
+    views.delete(id);
+    view.element.remove();
+    for (const [stream, itsView] of live) if (itsView === view) stream.close();
+  }
+  for (const turn of turns.filter(({ id }) => !views.has(id))) {
+    const view = addView(turn.content);
+    const answer = saved.answerTo(turn);
+    views.set(turn.id, view);
+    if (answer) view.finish(answer);
+    else follow(turn, client.attach(turn.id, { onState: showConnection }));
+  }
+  showControls();
+}
+
+async function stop() {
+  element("stop").disabled = true;
+  try {
+    await Promise.all([...live.keys()].map((stream) => stream.cancel()));
+  } catch (error) {
+    say(`Could not stop: ${error.message}`);
+  }
+  element("stop").disabled = false;
+}
+
+function addView(content) {
+  const view = new TurnView(content);
+  view.runButton.onclick = () => send(waitingCalls().map(run));
+  element("turns").append(view.element);
+  return view;
+}
+
+function showConnection() {
+  if ([...live.keys()].some((stream) => stream.state === "reconnecting")) say(RECONNECTING);
+  else if (element("status").textContent === RECONNECTING) say("");
+}
+
+function showControls() {
+  const busy = live.size > 0;
+  const runnable = !busy && waitingCalls().length ? saved.turns().at(-1).id : null;
+  for (const [id, view] of views) view.runButton.hidden = id !== runnable;
+  for (const button of [element("send"), ...element("samples").children]) button.disabled = busy;
+  element("send").hidden = busy;
+  element("stop").hidden = !busy;
+  element("welcome").hidden = element("turns").children.length > 0;
+}
+
+function ask(text) {
+  send([...waitingCalls().map(decline), { type: "text", text }]);
+}
+
+document.forms[0].onsubmit = (event) => {
+  event.preventDefault();
+  const text = element("prompt").value.trim();
+  if (!text || live.size) return;
+  element("prompt").value = "";
+  ask(text);
+};
+element("prompt").onkeydown = (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  document.forms[0].requestSubmit();
+};
+for (const sample of element("samples").children) sample.onclick = () => ask(sample.value);
+element("stop").onclick = stop;
+element("new-chat").onclick = () => {
+  stop();
+  for (const stream of live.keys()) stream.close();
+  saved.clear();
+  catchUp();
+};
+element("model").textContent = settings.model;
+for (const part of document.querySelectorAll(".simulated")) part.hidden = settings.model !== "claude-simulated";
+addEventListener("storage", catchUp);
+catchUp();

@@ -1,0 +1,29 @@
+// The saved conversation in the form that the API takes back.
+
+import * as saved from "./saved.js";
+import { callsIn } from "./tools.js";
+
+function keptBlocks(turn) {
+  const { content = [], note } = saved.answerTo(turn) ?? {};
+  const blocks = content.filter((block) => block.type !== "text" || block.text.trim());
+  if (!note) return blocks.filter((block) => !block.invalid);
+  // The answer broke off, and the ellipsis says so. The API refuses unfinished thinking and half a tool call.
+  const text = blocks.map((block) => block.text ?? "").join("");
+  return text ? [{ type: "text", text: `${text} …` }] : [];
+}
+
+export function messages() {
+  return saved
+    .turns()
+    .flatMap((turn) => [
+      { role: "user", content: turn.content },
+      { role: "assistant", content: keptBlocks(turn) },
+    ])
+    .filter((message) => message.content.length);
+}
+
+/** The tool calls that the next user turn has to answer. */
+export function waitingCalls() {
+  const last = saved.turns().at(-1);
+  return last ? callsIn(keptBlocks(last)) : [];
+}

@@ -1,0 +1,44 @@
+// One turn on the page. What the model wrote only ever becomes text nodes, never HTML.
+
+const fromTemplate = (id) => document.getElementById(id).content.firstElementChild.cloneNode(true);
+
+export class TurnView {
+  element = fromTemplate("turn");
+  runButton = this.element.querySelector(".run");
+  #answer = this.element.querySelector(".answer");
+  #bodies = [];
+
+  constructor(content) {
+    const typed = content.find((block) => block.type === "text");
+    const question = this.element.querySelector(".question");
+    question.textContent = typed?.text ?? content.map((result) => result.content).join("\n");
+    question.classList.toggle("result", !typed);
+    this.element.ariaBusy = "true";
+  }
+
+  addEvent({ type, index, content_block: block, delta }) {
+    if (type === "content_block_start") this.#bodies[index] = this.#addBlock(block, "");
+    if (type !== "content_block_delta") return;
+    this.#bodies[index]?.appendData(delta.text ?? delta.thinking ?? delta.partial_json ?? "");
+  }
+
+  finish({ content, note }) {
+    const shown = content.filter((block) => block.type !== "text" || block.text);
+    const folded = this.#answer.querySelector("details:not([open])");
+    this.#answer.replaceChildren();
+    for (const block of shown) {
+      this.#addBlock(block, block.text ?? block.thinking ?? block.partial_json ?? JSON.stringify(block.input, null, 2));
+    }
+    if (folded) for (const thinking of this.#answer.querySelectorAll("details")) thinking.open = false;
+    this.element.querySelector(".note").textContent = note ?? "";
+    this.element.ariaBusy = "false";
+  }
+
+  /** Returns the node that holds the block's text, or nothing for a block that is not shown. */
+  #addBlock(block, text) {
+    if (!["text", "thinking", "tool_use"].includes(block.type)) return;
+    const element = this.#answer.appendChild(fromTemplate(block.type));
+    element.querySelector(".name")?.append(block.name);
+    return (element.querySelector(".body") ?? element).appendChild(new Text(text));
+  }
+}

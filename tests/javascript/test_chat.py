@@ -1,0 +1,199 @@
+"""`examples/chat` in a headless Chromium, which also tests the client in a page."""
+
+import json
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx2
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from tailrace.simulator import Reply
+from tests.support.browser import chromium
+from tests.support.gateway import Gateway
+from tests.support.isolation import environment
+from tests.support.programs import run_tailrace, wait_until
+from tests.support.sockets import free_port
+
+SERVER = Path(__file__).parents[2] / "examples" / "chat" / "server.py"
+BEGINNING = "<b>One</b> two three"
+TEXT = f"{BEGINNING} <img src=x> five 放水路 🌊 eight."
+HELD = Reply(text=TEXT, fault="stall@5")
+
+expect.set_options(timeout=20_000)
+
+
+@contextmanager
+def chat_server(home, *arguments, **variables):
+    log = home / "chat.log"
+    command = [sys.executable, SERVER, *arguments]
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, cwd=home, env=environment(home, **variables), stderr=output) as process,
+    ):
+
+        def announced_url():
+            assert process.poll() is None, log.read_text()
+            return re.search(r"The chat is at (\S+) ", log.read_text())
+
+        try:
+            yield wait_until(announced_url, 60)[1], process
+        finally:
+            process.terminate()
+    assert (process.returncode, "Traceback" in log.read_text()) == (0, False)
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("browser")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def chat_url(browser, tmp_path_factory, shared_simulator):
+    home, port = tmp_path_factory.mktemp("chat"), free_port()
+    with Gateway(home, shared_simulator.url, allowed_origins=f"http://127.0.0.1:{port}") as gateway:
+        arguments = ["--port", str(port), "--gateway", gateway.url, "--model", "claude-simulated"]
+        with chat_server(home, *arguments, CHAT_API_KEY=gateway.key) as (url, _):
+            yield url
+
+
+@pytest.fixture
+def visitor(browser):
+    errors = []
+    with browser.new_context() as context:
+        context.on("weberror", lambda failure: errors.append(failure.error))
+        yield context
+    assert errors == []
+
+
+@pytest.fixture
+def page(visitor, chat_url):
+    return new_tab(visitor, chat_url)
+
+
+def new_tab(visitor, url):
+    page = visitor.new_page()
+    page.goto(url)
+    return page
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def ask(page, prompt="Hi"):
+    page.get_by_label("Message").fill(prompt)
+    press(page, "Send")
+
+
+def begin_an_answer(page, upstream):
+    upstream.queue(HELD)
+    ask(page)
+    expect(page.locator(".text")).to_have_text(BEGINNING)
+
+
+def expect_answers(page, *texts):
+    """Waits until nothing is running."""
+    expect(page.locator(".text")).to_have_text(list(texts))
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    assert page.locator(".text").all_text_contents() == list(texts)
+
+
+def test_a_reload_in_the_middle_loses_nothing_and_repeats_nothing(page, upstream):
+    begin_an_answer(page, upstream)
+    page.reload()
+    expect(page.locator(".text")).to_have_text(BEGINNING)
+    upstream.release()
+    expect_answers(page, TEXT)
+    page.reload()
+    expect_answers(page, TEXT)
+    assert (len(upstream.received), page.locator("#turns b, #turns img").count()) == (1, 0)
+
+
+def test_a_second_tab_follows_along_and_takes_the_next_turn(page, upstream):
+    begin_an_answer(page, upstream)
+    second = new_tab(page.context, page.url)
+    expect(second.locator(".text")).to_have_text(BEGINNING)
+    upstream.release()
+    expect_answers(second, TEXT)
+    upstream.queue(Reply(text="Again."))
+    ask(second, "More")
+    for tab in (page, second):
+        expect_answers(tab, TEXT, "Again.")
+    _, request = upstream.received
+    assert [turn["content"][0]["text"] for turn in request.json()["messages"]] == ["Hi", TEXT, "More"]
+    press(second, "New chat")
+    expect(page.locator("article")).to_have_count(0)
+
+
+def test_stop_after_a_reload_stops_the_upstream_and_the_chat_goes_on(page, upstream):
+    upstream.queue(Reply(thinking="Let me think about it", text=TEXT, fault="stall@4"))
+    ask(page)
+    expect(page.locator(".thinking .body")).to_have_text("Let me")
+    page.reload()
+    press(page, "Stop")
+    expect(page.locator(".note")).to_have_text("Stopped.")
+    assert (upstream.received[0].finished.wait(20), upstream.received[0].disconnected) == (True, True)
+    # The simulator would refuse this turn if the unfinished thinking were sent back.
+    upstream.queue(Reply(text="Again."))
+    ask(page)
+    expect_answers(page, "Again.")
+
+
+def test_going_offline_and_back_recovers(page, upstream):
+    begin_an_answer(page, upstream)
+    page.context.set_offline(True)
+    expect(page.get_by_role("status")).to_have_text("Reconnecting…")
+    upstream.release()
+    assert upstream.received[0].finished.wait(20)
+    assert page.text_content(".text") == BEGINNING
+    page.context.set_offline(False)
+    expect_answers(page, TEXT)
+    assert (page.text_content("#status"), len(upstream.received)) == ("", 1)
+
+
+def test_stop_while_offline_takes_effect_later(page, upstream):
+    ask(page, "[fault:stall@5]")
+    expect(page.locator(".thinking .body")).to_have_text("These words stand")
+    page.context.set_offline(True)
+    press(page, "Stop")
+    page.context.set_offline(False)
+    expect(page.locator(".note")).to_have_text("Stopped.")
+    assert (upstream.received[0].finished.wait(20), upstream.received[0].disconnected) == (True, True)
+
+
+def test_another_visitor_gets_no_token_for_the_stream(page, upstream):
+    upstream.queue(Reply(text=TEXT))
+    ask(page)
+    expect_answers(page, TEXT)
+    path = "/token/" + page.evaluate("JSON.parse(localStorage.turns)[0].id")
+    with httpx2.Client(base_url=page.url, trust_env=False) as other:
+        without_cookie = other.post(path).status_code
+        other.get("/")
+        assert (without_cookie, other.post(path).status_code) == (401, 404)
+    assert page.evaluate("async path => (await fetch(path, {method: 'POST'})).status", path) == 200
+
+
+def test_one_command_runs_the_demo_whose_samples_work_and_stops_it(visitor, tmp_path):
+    with chat_server(tmp_path, "--port", "0") as (url, process):
+        (demo,) = psutil.Process(process.pid).children()
+        page = new_tab(visitor, url)
+        press(page, "A recovery")
+        expect(page.locator(".text").last).to_contain_text("what your own code does next.")
+        assert "".join(page.locator(".text").all_text_contents()).count("breaks the stream") == 1
+        press(page, "A tool call")
+        expect(page.locator(".tool")).to_have_text('Tool call roll_die { "sides": 20 }')
+        press(page, "Run the tool")
+        expect(page.locator(".question").last).to_have_text(re.compile(r"Rolled \d+\."))
+        expect(page.locator("article").last).to_contain_text("This is the Tailrace simulator")
+        assert page.locator(".note").all_text_contents() == ["", "", ""]
+        press(page, "New chat")
+        expect_answers(page)
+    assert not demo.is_running()
+    records = json.loads(run_tailrace("requests", "--demo", "--format", "json", home=tmp_path).stdout)
+    assert [record["outcome"] for record in records[1:]] == ["complete", "recovered"]
