@@ -2,7 +2,11 @@
 
 import inspect
 import json
+import re
+import subprocess
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import anthropic
 import httpx2
@@ -12,6 +16,7 @@ from tests.support import frames
 from tests.support.driver import CURRENT_MODEL
 from tests.support.isolation import require_loopback_url
 
+PROJECT = Path(__file__).parents[2]
 NOWHERE = "http://127.0.0.1:9"
 SEARCH = [frames.start(), frames.open_block(type="server_tool_use", id="srvtoolu_1", name="web_search", input={})]
 
@@ -130,3 +135,11 @@ class Canned(httpx2.MockTransport):
 def final_message(client, **fields):
     with client.messages.stream(**question(**fields)) as stream:
         return stream.get_final_message()
+
+
+def output_of_page(page, variables):
+    """Runs the Python blocks of a page of the manual as one program."""
+    programs = re.findall(r"```python\n(.*?)```", (PROJECT / page).read_text(encoding="utf-8"), re.DOTALL)
+    done = subprocess.run([sys.executable, "-c", "\n".join(programs)], env=variables, capture_output=True, check=False)
+    assert (done.returncode, done.stderr.decode()) == (0, "")
+    return done.stdout.decode()

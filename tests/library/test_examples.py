@@ -4,18 +4,17 @@ import re
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx2
 import pytest
 from playwright.sync_api import expect
 
 from tailrace.simulator import Reply
+from tests.library.support import PROJECT, output_of_page
 from tests.support.browser import browser_page
 from tests.support.isolation import environment
 from tests.support.programs import wait_until
 
-PROJECT = Path(__file__).parents[2]
 WORDS = "One two three four five six seven eight nine ten eleven twelve."
 CUT = [Reply(text=WORDS, fault="close@8"), Reply(text=WORDS)]
 NOTE = ("save_note", {"title": "Mill", "body": 'The "wheel" turns,\nthe 🌊 runs.'})
@@ -51,10 +50,7 @@ def test_every_example_is_run():
 
 @pytest.mark.parametrize("page", ["README.md", "docs/client.md", "docs/tools.md", "docs/transport.md"])
 def test_the_programs_in_the_manual_run(variables, page):
-    programs = re.findall(r"```python\n(.*?)```", (PROJECT / page).read_text(encoding="utf-8"), re.DOTALL)
-    done = subprocess.run([sys.executable, "-c", "\n".join(programs)], env=variables, capture_output=True, check=False)
-    assert (done.returncode, done.stderr.decode()) == (0, "")
-    assert b"simulat" in done.stdout
+    assert "simulat" in output_of_page(page, variables)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Stopping a stream, and asking for the same one twice."""
 
+import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -10,7 +12,8 @@ from tailrace.simulator import Reply
 from tests.support import frames
 from tests.support.frames import HELLO, close_block, open_block, open_tool, start, text
 from tests.support.gateway import QUESTION, events_in
-from tests.support.programs import wait_until
+from tests.support.isolation import environment
+from tests.support.programs import TAILRACE, wait_until
 from tests.support.resumable import RESUMABLE, cancel, finished, following, numbered, read, started
 from tests.support.sockets import post_by_hand
 
@@ -139,3 +142,13 @@ def test_a_post_with_a_position_goes_on_from_there_and_never_starts_again(gatewa
     with started(gateway, once | position) as live:
         assert live.read_until(b'message_stop"}\n\n') == numbered(HELLO, 3)
     assert len(upstream.received) == 1
+
+
+def test_ctrl_c_in_ask_cancels_a_stream_that_its_key_made_resumable(gateway, upstream, tmp_path):
+    key = gateway.run("keys", "create", "--seat", "web-app", "--resumable", "always").strip()
+    variables = environment(tmp_path, ANTHROPIC_API_KEY=key, ANTHROPIC_BASE_URL=gateway.url)
+    upstream.queue(Reply(body=HELLO, fault="stall@3"))
+    with subprocess.Popen([*TAILRACE, "ask", "Hi"], env=variables, stdout=subprocess.PIPE) as asking:
+        assert asking.stdout.read(7) == b"Hello, "
+        asking.send_signal(signal.SIGINT)
+        assert (asking.wait(20), gateway.records()[0]["outcome"]) == (130, "cancelled")

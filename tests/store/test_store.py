@@ -42,7 +42,8 @@ def test_a_file_that_is_not_ours_is_refused_in_one_line_and_left_alone(tmp_path,
     assert (tmp_path / "tailrace.db").read_text() == "notes " * 100
 
 
-def test_a_database_of_the_first_revision_opens_whole(tmp_path):
+@pytest.mark.parametrize("revision", ["0001", "0002"])
+def test_a_database_of_an_earlier_revision_opens_whole(tmp_path, revision):
     engine = sa.create_engine(f"sqlite:///{tmp_path}/tailrace.db")
     usage = {"input_tokens": 12, "output_tokens": 5, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0}
     attempt = {"upstream": "a", "request_id": None, "status": 200, "ending": "complete", "usage": usage}
@@ -50,10 +51,10 @@ def test_a_database_of_the_first_revision_opens_whole(tmp_path):
     with engine.begin() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", "tailrace.store:migrations")
-        command.upgrade(config, "0001")
+        command.upgrade(config, revision)
         run = connection.exec_driver_sql
         run("INSERT INTO seats VALUES (1, 'Web', 'web', '2026-12-01 00:00:00')")
-        run("INSERT INTO keys VALUES ('key_1', 1, 'digest', 'hint', '2026-12-01 00:00:00', NULL)")
+        run("INSERT INTO keys (id, seat_id, digest, hint, created_at) VALUES ('key_1', 1, 'd', 'h', '2026-12-01')")
         run(
             "INSERT INTO requests (id, created_at, seat_id, key_id, outcome, repairs, approximate, estimated, attempts)"
             " VALUES ('trq_1', '2026-12-01 00:00:00', 1, 'key_1', 'complete', '[]', 0, 0, ?)",
@@ -66,3 +67,4 @@ def test_a_database_of_the_first_revision_opens_whole(tmp_path):
     )
     assert (key["seat"], key["recovery"], key["forbidden_recovery"]) == ("Web", None, [])
     assert (record["recovery"], record["attempts"]) == (None, [attempt | {"method": "first", "error": None}])
+    assert (key["resumable"], record["resumable"]) == ("on-request", False)

@@ -14,7 +14,7 @@ from tailrace.streams.stored import Claim, StreamRow, add_batches, claim_stream,
 from tailrace.streams.stream import Stream
 from tailrace.streams.sweeper import Sweeper
 
-_SECONDS_BETWEEN_BATCHES = 0.04
+_SECONDS_BETWEEN_BATCHES = 0.05
 _SECONDS_AFTER_FAILURE = 0.5
 # The rest is left for the streams that are running.
 _SHARE_FOR_NEW_STREAMS = 0.9
