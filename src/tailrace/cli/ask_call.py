@@ -35,7 +35,7 @@ def streaming(
         try:
             with (stream := client.stream(**request)):
                 yield stream
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, BrokenPipeError):
             # A key can make every stream resumable, and such a stream outlives its connection.
             if stream and stream.stream_id:
                 with suppress(StreamError):

@@ -1,0 +1,35 @@
+"""A browser's own EventSource, on another origin, with nothing of ours in the page."""
+
+from tailrace.simulator import Reply
+from tests.support.bad_line import bad_line
+from tests.support.browser import browser_page
+from tests.support.frames import HELLO
+from tests.support.gateway import Gateway
+from tests.support.resumable import numbered, path_of, started
+
+ORIGIN = {"origin": "http://127.0.0.1"}
+READ_UNTIL_CLOSED = """url => new Promise(resolve => {
+    const source = new EventSource(url), seen = [];
+    for (const name of ["content_block_delta", "message_stop"])
+        source.addEventListener(name, e => seen.push([e.lastEventId, JSON.parse(e.data).delta?.text ?? name]));
+    source.onopen = () => seen.push("open");
+    source.onerror = () => source.readyState === EventSource.CLOSED && resolve(seen);
+})"""
+
+
+def test_it_goes_on_after_a_drop_and_stops_at_the_end(tmp_path, upstream):
+    upstream.queue(Reply(body=HELLO))
+    with browser_page(tmp_path) as page, Gateway(tmp_path, upstream.url, allowed_origins="*") as gateway:
+        with started(gateway) as live:
+            live.finish()
+        terms = {"scope": "read", "stream": live.id}
+        token = gateway.http.post("/tailrace/v1/tokens", headers=gateway.headers, json=terms).json()["token"]
+        target = f"{path_of(live.id)}?token={token}"
+        headers_size = sum(
+            len(name + value) + 4 for name, value in gateway.http.get(target, headers=ORIGIN).headers.raw
+        )
+        into_the_fourth_event = headers_size + numbered(HELLO).index(b"id: 4") + 60
+        page.goto(f"{gateway.url}/healthz")
+        with bad_line(gateway.url, [into_the_fourth_event]) as url:
+            seen = page.evaluate(READ_UNTIL_CLOSED, url + target)
+    assert seen == ["open", ["3", "Hello, "], "open", ["4", "世界"], ["7", "message_stop"]]
