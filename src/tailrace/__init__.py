@@ -16,6 +16,7 @@ from tailrace.client.errors import (
     PaymentRequiredError,
     PermissionDeniedError,
     RateLimitError,
+    StreamCancelled,
 )
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.assembly import Assembler, assemble
@@ -57,6 +58,7 @@ __all__ = [
     "RateLimitError",
     "RecoveringTransport",
     "SSEDecoder",
+    "StreamCancelled",
     "StreamError",
     "TooManyIterations",
     "Tool",

@@ -312,3 +312,9 @@ test("a wrong argument is a TypeError", () => {
   for (const change of changes) assert.throws(() => new Client({ ...good, ...change }), TypeError);
   assert.throws(() => new Client(good).attach(null), TypeError);
 });
+
+test("a client's own API version is kept", async (t) => {
+  const { server, client } = await setUp(t, [WHOLE], { headers: { "Anthropic-Version": "2026-10-21" } });
+  await client.stream(REQUEST).finalMessage();
+  assert.equal(server.requests[0].headers["anthropic-version"], "2026-10-21");
+});

@@ -167,6 +167,44 @@ def test_stop_while_offline_takes_effect_later(page, upstream):
     assert (upstream.received[0].finished.wait(20), upstream.received[0].disconnected) == (True, True)
 
 
+def test_a_question_that_was_never_answered_comes_back_after_stop_or_a_reload(page):
+    page.route("**/v1/messages", lambda route: route.abort())
+    ask(page, "Lost")
+    expect(page.get_by_role("status")).to_have_text("Reconnecting…")
+    press(page, "Stop")
+    expect_answers(page)
+    expect(page.get_by_label("Message")).to_have_value("Lost")
+    page.reload()
+    expect(page.get_by_label("Message")).to_have_value("Lost")
+
+
+def test_a_send_that_another_tab_has_overtaken_is_taken_back(page, upstream):
+    held, second = [], new_tab(page.context, page.url)
+
+    def hold(route):
+        held.append(route)
+
+    page.route("**/token", hold)
+    ask(page, "Late")
+    upstream.queue(Reply(text="First."))
+    ask(second, "Early")
+    expect_answers(second, "First.")
+    held[0].continue_()
+    expect(page.get_by_role("status")).to_have_text("Not sent: another tab has changed the conversation.")
+    expect_answers(page, "First.")
+    expect(page.get_by_label("Message")).to_have_value("Late")
+    wait_until(lambda: len(upstream.received) == 2)
+
+
+def test_a_refused_turn_is_not_sent_again(page, upstream):
+    upstream.queue(Reply(status=400), Reply(text="Fine."))
+    ask(page, "Refused")
+    expect(page.locator(".note")).to_contain_text("not complete")
+    ask(page, "Next")
+    expect_answers(page, "Fine.")
+    assert [turn["content"][0]["text"] for turn in upstream.received[1].json()["messages"]] == ["Next"]
+
+
 def test_another_visitor_gets_no_token_for_the_stream(page, upstream):
     upstream.queue(Reply(text=TEXT))
     ask(page)

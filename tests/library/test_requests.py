@@ -120,6 +120,7 @@ def test_an_http_client_that_was_passed_in_is_left_open(make):
         ({"on_attempt": asyncio.sleep}, TypeError, "on_attempt must be a plain function"),
         ({"on_attempt": []}, TypeError, "on_attempt must be a plain function"),
         ({"resumable": "false"}, ValueError, "resumable is 'false'; expected True or False"),
+        ({"silence_timeout": 0}, ValueError, "silence_timeout is 0"),
         ({"retries": 1}, TypeError, "no option named 'retries'"),
         ({"http_client": httpx2.AsyncClient()}, TypeError, "must be an httpx2.Client"),
     ],

@@ -45,11 +45,27 @@ def test_the_sdk_with_a_transport_does_too(make, gateway, upstream, seed):
     assert (message.content[0].text, len(upstream.received)) == (tailrace.assemble([body]).text, 1)
 
 
-def test_a_silent_line_is_noticed(make, gateway, upstream):
+@pytest.mark.parametrize("silent_after", [0, 700])
+def test_a_silent_line_is_noticed(make, gateway, upstream, silent_after):
     upstream.queue(Reply(body=HELLO))
-    with bad_line(gateway.url, [700], silent=True) as url:
-        client = make.client(url, api_key=gateway.key, silence_timeout=0.5)
-        assert final_message(client, resumable=True).text == "Hello, 世界"
+    with bad_line(gateway.url, [silent_after], silent=True) as url:
+        client = make.client(url, api_key=gateway.key, silence_timeout=0.3, max_retries=9)
+        assert (final_message(client, resumable=True).text, len(upstream.received)) == ("Hello, 世界", 1)
+
+
+def test_a_lost_response_is_paid_for_once_where_the_key_makes_streams_resumable(make, gateway, upstream):
+    key = gateway.run("keys", "create", "--seat", "web-app", "--resumable", "always").strip()
+    upstream.queue(Reply(body=HELLO))
+    with bad_line(gateway.url, [10, 700]) as url:
+        assert (final_message(make.client(url, api_key=key)).text, len(upstream.received)) == ("Hello, 世界", 1)
+
+
+def test_a_server_that_is_no_gateway_is_not_asked_again_under_the_same_key(make):
+    canned = Canned(httpx2.ReadError("reset"), [frames.start()], [HELLO], [HELLO])
+    final_message(client := make.client(transport=canned))
+    final_message(client, resumable=False)
+    first, *others = (one.headers.get("idempotency-key") for one in canned.requests)
+    assert (len(first), others) == (32, [first, None, None])
 
 
 def test_leaving_only_detaches_and_any_client_can_attach_or_cancel(make, gateway, upstream):
@@ -63,7 +79,7 @@ def test_leaving_only_detaches_and_any_client_can_attach_or_cancel(make, gateway
     with client.stream(**question(resumable=True)) as second:
         next(second.text_stream)
         assert other.cancel(second.stream_id).outcome == "cancelled"
-        with pytest.raises(tailrace.APIError) as caught:
+        with pytest.raises(tailrace.StreamCancelled) as caught:
             second.until_done()
     assert (caught.value.type, caught.value.partial.text) == ("cancelled", "Hello, ")
     with pytest.raises(tailrace.NotFoundError), client.attach("trq_0"):
@@ -81,7 +97,7 @@ def test_a_plain_stream_has_no_id_to_cancel(make, gateway):
 def test_a_token_that_a_client_makes_starts_a_stream(make, gateway):
     client = make.client(gateway.url, api_key=gateway.key)
     made = client.create_token(scope="start", models=[question()["model"]], max_tokens=4096, expires_in=60)
-    assert (made.scope, made.expires_in) == (["start"], 60)
+    assert (made.scope, made.expires_in, made.token in repr(made)) == (["start"], 60, False)
     assert final_message(make.client(gateway.url, api_key=made.token), resumable=True).stop_reason == "end_turn"
     with pytest.raises(tailrace.BadRequestError, match="needs stream"):
         client.create_token(scope=["read"])
@@ -115,7 +131,7 @@ def test_it_outlasts_a_gateway_that_is_away_and_keeps_the_path_and_the_key(make)
         (lambda: [offering(frames.error())], {}, tailrace.OverloadedError, 529),
         (lambda: [refusing(503, **{"retry-after": "999"})], {}, tailrace.IncompleteStream, None),
         (lambda: itertools.repeat(httpx2.ConnectError("")), {"resume_timeout": 0.1}, tailrace.IncompleteStream, None),
-        (lambda: iter(offering, None), {"progress_timeout": 0.1}, tailrace.IncompleteStream, None),
+        (lambda: iter(offering, None), {"resume_timeout": 0.1}, tailrace.IncompleteStream, None),
         (lambda: iter(lambda: offering(frames.PING), None), {"progress_timeout": 0.1}, tailrace.IncompleteStream, None),
     ],
 )

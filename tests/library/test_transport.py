@@ -131,7 +131,7 @@ def test_a_server_tool_is_not_run_again_because_the_first_attempt_found_no_serve
 @pytest.mark.parametrize("kind", ["cancelled", "novel_error"])
 def test_the_sdk_does_not_resend_after_an_error_event_that_is_final(make, kind):
     canned = Canned([*SEARCH, frames.error(kind)])
-    with pytest.raises(anthropic.InternalServerError, match=kind):
+    with pytest.raises(anthropic.APIStatusError, match=kind):
         final_message(make.sdk(None, canned, recovery="atomic"))
     assert len(canned.requests) == 1
 

@@ -1,8 +1,10 @@
 """Stopping a stream, and asking for the same one twice."""
 
+import math
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
 import anthropic
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import tailrace
 from tailrace.simulator import Reply
 from tests.support import frames
+from tests.support.bad_line import bad_line
 from tests.support.frames import HELLO, close_block, open_block, open_tool, start, text
 from tests.support.gateway import QUESTION, events_in
 from tests.support.isolation import environment
@@ -144,11 +147,15 @@ def test_a_post_with_a_position_goes_on_from_there_and_never_starts_again(gatewa
     assert len(upstream.received) == 1
 
 
-def test_ctrl_c_in_ask_cancels_a_stream_that_its_key_made_resumable(gateway, upstream, tmp_path):
+@pytest.mark.parametrize("allowances", [[], [math.inf, 0]])
+def test_ctrl_c_in_ask_cancels_a_stream_that_its_key_made_resumable(gateway, upstream, tmp_path, allowances):
+    """In the second case no answer to the cancel comes."""
     key = gateway.run("keys", "create", "--seat", "web-app", "--resumable", "always").strip()
-    variables = environment(tmp_path, ANTHROPIC_API_KEY=key, ANTHROPIC_BASE_URL=gateway.url)
     upstream.queue(Reply(body=HELLO, fault="stall@3"))
-    with subprocess.Popen([*TAILRACE, "ask", "Hi"], env=variables, stdout=subprocess.PIPE) as asking:
-        assert asking.stdout.read(7) == b"Hello, "
-        asking.send_signal(signal.SIGINT)
-        assert (asking.wait(20), gateway.records()[0]["outcome"]) == (130, "cancelled")
+    with bad_line(gateway.url, allowances, silent=True) as url:
+        variables = environment(tmp_path, ANTHROPIC_API_KEY=key, ANTHROPIC_BASE_URL=url)
+        with subprocess.Popen([*TAILRACE, "ask", "Hi"], env=variables, stdout=PIPE, stderr=PIPE) as asking:
+            assert asking.stdout.read(7) == b"Hello, "
+            asking.send_signal(signal.SIGINT)
+            assert (asking.wait(20), gateway.records()[0]["outcome"]) == (130, "cancelled")
+            assert (b"may still be running" in asking.stderr.read()) == bool(allowances)

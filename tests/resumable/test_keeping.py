@@ -1,19 +1,23 @@
 """What is kept, for how long, and through what."""
 
+import json
 import signal
+import socket
 import sqlite3
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import httpx2
 import psutil
 import pytest
 
 import tailrace
-from tailrace.simulator import Reply
+from tailrace.simulator import Reply, Simulator
 from tests.support.frames import HELLO, HELLO_CUT
-from tests.support.gateway import Gateway, database_locked, events_in
+from tests.support.gateway import QUESTION, Gateway, database_locked, events_in
 from tests.support.programs import wait_until
-from tests.support.resumable import cancel, counting, finished, following, numbered, read, refusal, started
+from tests.support.resumable import RESUMABLE, cancel, counting, finished, following, numbered, read, refusal, started
+from tests.support.sockets import post_by_hand
 
 STALLING = Reply(body=HELLO, fault="stall@3")
 ONCE = {"idempotency-key": "once"}
@@ -65,6 +69,10 @@ def test_a_second_process_leaves_a_running_stream_alone_until_its_gateway_dies(t
             assert {ask(second, live.id, key=first.key).status_code for ask in (read, cancel)} == {503}
             first.process.kill()
             body = wait_until(lambda: (got := read(second, live.id, key=first.key)).status_code == 200 and got.content)
+            assert (
+                second.http.get(f"/tailrace/v1/requests/{live.id}", headers=first.headers).json()["outcome"]
+                == "interrupted"
+            )
     assert (body.startswith(numbered(HELLO_CUT)), events_in(body)[3]["type"]) == (True, "error")
 
 
@@ -142,14 +150,13 @@ def test_a_stream_that_nobody_reads_is_given_up(tmp_path, upstream):
 def test_a_reader_that_reads_nothing_is_dropped_and_the_stream_is_not(impatient_gateway, upstream):
     upstream.queue(Reply(body=(stream := counting(2000, "x" * 8000))))
     with started(impatient_gateway) as stuck:
-        socket = stuck.socket
-        wait_until(lambda: not connected(impatient_gateway, socket))
+        wait_until(lambda: not connected(impatient_gateway, stuck))
     assert read(impatient_gateway, stuck.id).content == numbered(stream)
 
 
-def connected(gateway, socket):
+def connected(gateway, live):
     ports = [one.raddr.port for one in psutil.Process(gateway.process.pid).net_connections() if one.raddr]
-    return socket.getsockname()[1] in ports
+    return live.socket.getsockname()[1] in ports
 
 
 def test_a_hold_ends_with_no_reader(tmp_path, upstream):
@@ -173,3 +180,48 @@ def test_readers_get_nothing_that_is_not_stored_and_an_error_if_that_lasts(tmp_p
             assert upstream.received[0].finished.wait(20)
         rest = wait_until(lambda: (got := read(gateway, live.id, 3)).status_code == 200 and got.content)
     assert [event["type"] for event in events_in(rest)] == ["content_block_delta", "error"]
+
+
+def test_writes_that_queue_for_a_locked_database_fail_together(gateway):
+    def mint(_):
+        terms = {"scope": "start", "models": ["m"], "max_tokens": 1}
+        return gateway.http.post("/tailrace/v1/tokens", headers=gateway.headers, json=terms).status_code
+
+    assert mint(0) == 200
+    # One after the other they would outlast the client's timeout.
+    with database_locked(gateway), ThreadPoolExecutor(20) as pool:
+        assert set(pool.map(mint, range(20))) == {503}
+    assert mint(0) == 200
+
+
+def test_a_caller_that_left_before_it_had_the_id_is_not_answered(tmp_path):
+    with Simulator(Reply(fault="wait")) as upstream, Gateway(tmp_path, upstream.url) as gateway:
+        headers, body = gateway.headers | RESUMABLE, json.dumps(QUESTION | {"stream": True}).encode()
+        with database_locked(gateway), post_by_hand(gateway.url, headers, body) as caller:
+            # A later request has been through the same check of the key, so the first is waiting for the lock.
+            assert read(gateway, "trq_0").status_code == 404
+            caller.shutdown(socket.SHUT_WR)
+            assert caller.recv(1) == b""
+        wait_until(lambda: [record["outcome"] for record in gateway.records()] == ["abandoned"])
+
+
+def test_a_crash_between_the_record_and_the_last_events_does_not_leave_it_complete(tmp_path, upstream):
+    with Gateway(tmp_path, upstream.url) as gateway:
+        stream_id = finished(gateway).record["id"]
+    with closing(sqlite3.connect(gateway.database)) as database, database:
+        database.execute("DELETE FROM batches")
+        database.execute("UPDATE streams SET running_on = 'node-1', outcome = NULL, ended_at = NULL")
+    with gateway:
+        assert (gateway.record(stream_id)["outcome"], cancel(gateway, stream_id).json()["outcome"]) == (
+            "interrupted",
+        ) * 2
+
+
+def test_stalled_readers_of_a_large_answer_take_little_memory(gateway, upstream):
+    upstream.queue(Reply(body=counting(1500, "x" * 8000)))
+    stream_id, process = finished(gateway, mode="atomic").record["id"], psutil.Process(gateway.process.pid)
+    before = process.memory_info().rss
+    with ExitStack() as stack:
+        for reader in [stack.enter_context(following(gateway, stream_id)) for _ in range(20)]:
+            reader.read_until(b"id: 1\n")
+        assert process.memory_info().rss - before < 40 * 2**20

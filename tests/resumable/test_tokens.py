@@ -53,6 +53,7 @@ def test_a_start_token_reads_and_cancels_only_what_it_started(gateway, upstream)
         ({"max_tokens": None}, "max_tokens above 4096, or leave it out"),
         *[({name: []}, f"the field {name}") for name in ("fallbacks", "mcp_servers", "thread", "container", "novel")],
         ({"tools": [{"name": "f"}, {"type": "advisor_20260301"}]}, "the server tool advisor_20260301"),
+        ({"tools": [{"type": "bash_20250124"}, {"type": "bash_remote_1"}]}, "the server tool bash_remote_1"),
         ({"tools": {"type": "mcp_toolset"}}, "the server tool mcp_toolset"),
         (saying({"type": "container_upload", "file_id": "file_1"}), "a block of type container_upload"),
         (saying({"type": "document", "source": FILE}), "a source of type file"),
@@ -121,7 +122,8 @@ def test_a_streams_token_does_just_what_its_scope_says(gateway, scope, statuses)
     ]
     assert [response.status_code for response in uses] == statuses
     assert {ask(gateway, other, key=made).status_code for ask in (read, cancel)} == {404}
-    assert finished(gateway, as_user(made)).error[1] == "This token may not start a stream."
+    refused = finished(gateway, as_user(made))
+    assert (refused.error[1], refused.record) == ("This token may not start a stream.", None)
     assert gateway.http.post(f"{path_of(stream_id)}/cancel", params={"token": made}).status_code == 401
 
 
@@ -139,17 +141,10 @@ def test_no_key_or_start_token_is_taken_from_a_url_and_no_token_opens_another_ro
 def test_a_streams_token_is_only_for_the_seat_and_the_user_that_started_it(gateway):
     anns = finished(gateway, as_user(token(gateway, **START, user="Ann"))).record["id"]
     nobodys, stranger = finished(gateway).record["id"], gateway.new_key("stranger")["key"]
-    asked = [
-        (None, anns, "Ann"),
-        (None, anns, None),
-        (None, anns, "ann"),
-        (None, nobodys, "Ann"),
-        (stranger, anns, None),
-    ]
-    statuses = [
-        minting(gateway, key, scope="read", stream=stream, user=user).status_code for key, stream, user in asked
-    ]
-    assert statuses == [200, 200, 404, 404, 404]
+    asked = [(anns, {"user": "Ann"}), (anns, {}), (anns, {"user": "ann"}), (nobodys, {"user": "Ann"})]
+    asked += [(anns, {"key": stranger}), (anns, {"user": None}), (anns, {"user": ""})]
+    statuses = [minting(gateway, scope="read", stream=stream, **more).status_code for stream, more in asked]
+    assert statuses == [200, 200, 404, 404, 404, 400, 400]
 
 
 def test_a_token_expires_and_dies_with_its_key(gateway):

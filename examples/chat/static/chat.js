@@ -30,6 +30,8 @@ const views = new Map();
 const live = new Map();
 
 async function send(content) {
+  const lastTurn = () => saved.turns().at(-1)?.id;
+  const builtOn = lastTurn();
   const request = {
     model: settings.model,
     max_tokens: settings.maxTokens,
@@ -46,6 +48,11 @@ async function send(content) {
   try {
     // The id is all that a reloaded page or another tab needs in order to read the answer.
     const turn = { id: await stream.started(), content };
+    if (lastTurn() !== builtOn) {
+      cancel(stream);
+      throw new Error("another tab has changed the conversation.");
+    }
+    sessionStorage.removeItem("draft");
     saved.addTurn(turn);
     views.set(turn.id, view);
     follow(turn, stream);
@@ -70,7 +77,8 @@ async function follow(turn, stream) {
     answer = { content: message.content, note: NOTES[message.stop_reason] };
   } catch (error) {
     const note = NOTES[error.type] ?? `This answer is not complete: ${error.message}`;
-    answer = saved.answerTo(turn) ?? { content: error.partial?.content ?? [], note };
+    const refused = ["invalid_request_error", "request_too_large"].includes(error.type);
+    answer = saved.answerTo(turn) ?? { content: error.partial?.content ?? [], note, refused };
     // After a long outage the answer may still be there, so it stays unsaved and a reload tries again.
     reachable = error.name !== "APIConnectionError";
   }
@@ -103,14 +111,16 @@ function catchUp() {
   showControls();
 }
 
-async function stop() {
-  element("stop").disabled = true;
-  try {
-    await Promise.all([...live.keys()].map((stream) => stream.cancel()));
-  } catch (error) {
-    say(`Could not stop: ${error.message}`);
+function cancel(stream) {
+  stream.cancel().catch((error) => say(`Could not stop: ${error.message}`));
+}
+
+function stop() {
+  for (const stream of live.keys()) {
+    cancel(stream);
+    // The gateway may be out of reach. The cancel keeps trying, and the page need not wait for it.
+    if (!stream.id) stream.close();
   }
-  element("stop").disabled = false;
 }
 
 function addView(content) {
@@ -144,6 +154,7 @@ document.forms[0].onsubmit = (event) => {
   const text = element("prompt").value.trim();
   if (!text || live.size) return;
   element("prompt").value = "";
+  sessionStorage.setItem("draft", text);
   ask(text);
 };
 element("prompt").onkeydown = (event) => {
@@ -159,6 +170,7 @@ element("new-chat").onclick = () => {
   saved.clear();
   catchUp();
 };
+element("prompt").value ||= sessionStorage.getItem("draft") ?? "";
 element("model").textContent = settings.model;
 for (const part of document.querySelectorAll(".simulated")) part.hidden = settings.model !== "claude-simulated";
 addEventListener("storage", catchUp);

@@ -3,6 +3,9 @@
 import * as saved from "./saved.js";
 import { callsIn } from "./tools.js";
 
+// Sending a refused turn again would get every later one refused too.
+const keptTurns = () => saved.turns().filter((turn) => !saved.answerTo(turn)?.refused);
+
 function keptBlocks(turn) {
   const { content = [], note } = saved.answerTo(turn) ?? {};
   const blocks = content.filter((block) => block.type !== "text" || block.text.trim());
@@ -13,8 +16,7 @@ function keptBlocks(turn) {
 }
 
 export function messages() {
-  return saved
-    .turns()
+  return keptTurns()
     .flatMap((turn) => [
       { role: "user", content: turn.content },
       { role: "assistant", content: keptBlocks(turn) },
@@ -24,6 +26,6 @@ export function messages() {
 
 /** The tool calls that the next user turn has to answer. */
 export function waitingCalls() {
-  const last = saved.turns().at(-1);
+  const last = keptTurns().at(-1);
   return last ? callsIn(keptBlocks(last)) : [];
 }

@@ -1,5 +1,5 @@
 // The conversation, kept in localStorage so that it survives a reload and is shared by every tab.
-// A turn is { id, content }: its stream's id and what the user sent. An answer is { content, note }.
+// A turn is { id, content }: its stream's id and what the user sent. An answer is { content, note, refused }.
 
 const read = (key) => JSON.parse(localStorage.getItem(key));
 const write = (key, value) => localStorage.setItem(key, JSON.stringify(value));

@@ -21,12 +21,13 @@ _USUAL_BODY_SIZE = 256 * 1024
 _KEPT_WHEN_EXPIRED = timedelta(hours=1)
 
 
-class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """What a token may do, as a backend asks for it."""
 
     scope: Scope | Annotated[tuple[Scope, ...], msgspec.Meta(min_length=1)]
     expires_in: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 300
-    user: _Name | None = None
+    # Never null, which is what a backend would send for a visitor who is not signed in.
+    user: _Name = ""
     stream: _Name | None = None
     models: Annotated[tuple[_Name, ...], msgspec.Meta(min_length=1, max_length=100)] | None = None
     max_tokens: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None

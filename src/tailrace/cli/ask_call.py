@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import httpx2
 
+from tailrace.cli.tables import note
 from tailrace.client.errors import APIConnectionError
 from tailrace.client.options import ModeName
 from tailrace.client.stream import MessageStream
@@ -17,6 +18,7 @@ from tailrace.protocol.additions import REQUEST_ID
 from tailrace.protocol.errors import StreamError
 
 _SECONDS_TO_CONNECT = 10
+_SECONDS_TO_CANCEL = 2
 _ERRNO = re.compile(r"\[Errno -?\d+\] (.*)")
 
 
@@ -27,7 +29,14 @@ def streaming(
     """A failure of the call, or a StreamError in the block, becomes a Problem."""
     timeout = httpx2.Timeout(idle_timeout, connect=_SECONDS_TO_CONNECT)
     try:
-        client = Client(api_key=api_key, base_url=url, timeout=timeout, recovery=recovery, progress_timeout=math.inf)
+        client = Client(
+            api_key=api_key,
+            base_url=url,
+            timeout=timeout,
+            recovery=recovery,
+            progress_timeout=math.inf,
+            resume_timeout=idle_timeout,
+        )
     except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
         raise BadInput(f"a proxy or certificate variable, such as HTTPS_PROXY, cannot be used: {error}") from error
     with client:
@@ -38,8 +47,7 @@ def streaming(
         except (KeyboardInterrupt, BrokenPipeError):
             # A key can make every stream resumable, and such a stream outlives its connection.
             if stream and stream.stream_id:
-                with suppress(StreamError):
-                    client.cancel(stream.stream_id)
+                _cancel(url, api_key, stream.stream_id)
             raise
         except APIConnectionError as error:
             raise Problem(f"no answer from {url}: {_reason(error.__cause__)}") from error
@@ -50,6 +58,14 @@ def streaming(
                 raise Problem(f"{url} answered {error.status}: {error}{_details(error)}") from error
             cause = f": {_reason(error.__cause__)}" if isinstance(error.__cause__, httpx2.HTTPError) else ""
             raise Problem(f"the answer is not whole: {error}{cause}{_details(error)}") from error
+
+
+def _cancel(url: str, api_key: str, stream_id: str) -> None:
+    try:
+        with Client(api_key=api_key, base_url=url, timeout=_SECONDS_TO_CANCEL, max_retries=0) as client:
+            client.cancel(stream_id)
+    except StreamError as error:
+        note(f"{stream_id} could not be cancelled, and may still be running: {error}")
 
 
 def _reason(error: BaseException | None) -> str:

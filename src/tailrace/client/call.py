@@ -7,7 +7,8 @@ from typing import Self
 
 import httpx2
 
-from tailrace.client.options import read_mode
+from tailrace.client.options import Options, read_mode
+from tailrace.client.resumption import expect_pings
 from tailrace.protocol.additions import IDEMPOTENCY_KEY, RECOVERY, RESUMABLE, TRUTH
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
@@ -47,14 +48,20 @@ class Call:
         in_header = self.request.headers.get("authorization", "").startswith("AWS4-")
         return in_header or "X-Amz-Signature" in self.request.url.params
 
-    def ask_for_resumable(self, by_default: bool | None) -> None:
-        """With an idempotency key, a request whose response was lost finds the stream that it started."""
+    def prepare_to_resume(self, options: Options) -> bool:
+        """Returns whether it added an idempotency key. With one, a request whose response was lost finds its stream."""
         headers = self.request.headers
-        if self.generates and self.body.stream and not self.signed:
-            if by_default is not None:
-                headers.setdefault(RESUMABLE, str(by_default).lower())
-            if TRUTH.get(headers.get(RESUMABLE, "").strip().lower()):
-                headers.setdefault(IDEMPOTENCY_KEY, secrets.token_hex(16))
+        if not (self.generates and self.body.stream) or self.signed:
+            return False
+        if options.resumable is not None:
+            headers.setdefault(RESUMABLE, str(options.resumable).lower())
+        asked = TRUTH.get(headers.get(RESUMABLE, "").strip().lower())
+        if asked:
+            expect_pings(self.request, options)
+        # A key's settings can make a stream resumable that did not ask to be.
+        if adds_key := asked is not False and IDEMPOTENCY_KEY not in headers:
+            headers[IDEMPOTENCY_KEY] = secrets.token_hex(16)
+        return adds_key
 
     def request_for(self, body: RequestBody) -> httpx2.Request:
         first, headers = self.request, self.request.headers.copy()

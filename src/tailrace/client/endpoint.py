@@ -13,6 +13,7 @@ from tailrace.client.call import Call
 from tailrace.client.connections import DOCUMENT_TIMEOUT, STREAM_TIMEOUT
 from tailrace.client.exchange import Exchange
 from tailrace.client.options import ModeName, Options, read_flag, read_mode
+from tailrace.client.resumption import expect_pings
 from tailrace.protocol.additions import RECOVERY, RESUMABLE, STREAM_ID, STREAMS_PATH, TOKENS_PATH
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.blocks import ToolCall
@@ -92,6 +93,7 @@ class Endpoint:
 
     def attach(self, stream_id: str) -> Exchange:
         request = self._request("GET", _path_of(stream_id), STREAM_TIMEOUT, headers=self._headers)
+        expect_pings(request, self._options)
         return self._repeatable(request, b'{"stream":true}')
 
     def cancel(self, stream_id: str) -> Exchange:

@@ -44,6 +44,10 @@ class RateLimitError(APIError):
     """429"""
 
 
+class StreamCancelled(APIError):
+    """499"""
+
+
 class InternalServerError(APIError):
     """500 or above"""
 
@@ -61,6 +65,7 @@ _CLASS_OF_STATUS: dict[int, type[APIError]] = {
     409: ConflictError,
     413: ContentTooLargeError,
     429: RateLimitError,
+    499: StreamCancelled,
     529: OverloadedError,
 }
 

@@ -13,7 +13,7 @@ from tailrace.client.leg import Leg
 from tailrace.client.options import Options
 from tailrace.client.resumption import Resumption
 from tailrace.metering.attempt import Attempt
-from tailrace.protocol.additions import REQUEST_ID
+from tailrace.protocol.additions import IDEMPOTENCY_KEY, REQUEST_ID
 from tailrace.protocol.document import check_finished, read_envelope, read_object
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.events import ContentBlockDelta, Piece, Ping, encode_event, size_of
@@ -39,7 +39,7 @@ class Exchange:
 
     def __init__(self, call: Call, options: Options) -> None:
         self._call, self._options = call, options
-        call.ask_for_resumable(options.resumable)
+        self._key_is_ours = call.prepare_to_resume(options)
         # Each call has a budget of its own, or a batch that met a rate limit would give up sooner than with the SDK.
         fleet = Fleet([call.request.url.host], retries_per_minute=2**31)
         betas = call.request.headers.get("anthropic-beta", "")
@@ -106,6 +106,9 @@ class Exchange:
         if REQUEST_ID in leg.headers:
             self._recovery.make_no_more_attempts()
             self.resumption = Resumption.offered_by(response, self._options) if self.streaming else None
+        elif self.streaming and self._key_is_ours:
+            # This is no gateway, and another kind of server might answer the key with the same cut stream.
+            self._call.request.headers.pop(IDEMPOTENCY_KEY, None)
         if self._call.mode is Mode.OFF:
             self._recovery.headers_go_out()
 
@@ -168,7 +171,6 @@ class Exchange:
     def _reopened(self, resumption: Resumption, response: httpx2.Response) -> None:
         if response.status_code == 200:
             resumption.connected()
-            self._idle_since = min(self._idle_since, monotonic())
         else:
             self._refused_reconnect = Leg(self._recovery.attempt)
             self._refused_reconnect.note_response(response)

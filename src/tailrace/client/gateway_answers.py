@@ -9,6 +9,9 @@ class BrowserToken(Wire):
     expires_at: str
     expires_in: float
 
+    def __repr__(self) -> str:
+        return f"BrowserToken(scope={self.scope}, expires_at={self.expires_at!r})"
+
 
 class StreamEnding(Wire):
     id: str

@@ -43,6 +43,8 @@ class Options:
         self.resumable = read_flag("resumable", given.get("resumable"))
         self.resume_timeout = _amount("resume_timeout", given.get("resume_timeout", 60))
         self.silence_timeout = _amount("silence_timeout", given.get("silence_timeout", 45))
+        if not self.silence_timeout:
+            raise ValueError("silence_timeout is 0; expected more")
         self.retry_delay = _amount("retry_delay", given.get("retry_delay", Policy.retry_delay))
         self._policy = Policy(
             max_attempts=int(min(_amount("max_retries", given.get("max_retries", Policy.max_attempts - 1)), 1000)) + 1,

@@ -16,6 +16,12 @@ _ABOUT_THE_BODY = ("content-length", "content-type", "content-encoding", "transf
 _LONGEST_DELAY = 5.0
 
 
+def expect_pings(request: httpx2.Request, options: Options) -> None:
+    """A gateway answers at once and then pings, so silence means a dead line."""
+    timeouts = request.extensions.get("timeout", {})
+    timeouts["read"] = min(timeouts.get("read") or options.silence_timeout, options.silence_timeout)
+
+
 class Resumption:
     """It lets only whole frames through, so that those of all connections read as one stream."""
 
@@ -33,9 +39,8 @@ class Resumption:
         request, stream_id = response.request, response.headers.get(REQUEST_ID, "")
         if response.headers.get(RESUMABLE) != "true" or not re.fullmatch(STREAM_ID, stream_id):
             return None
-        # The gateway pings, so silence means a dead line. httpx2 reads this when the body begins.
-        timeouts = request.extensions.get("timeout", {})
-        timeouts["read"] = min(timeouts.get("read") or options.silence_timeout, options.silence_timeout)
+        # httpx2 reads the timeout again when the body begins.
+        expect_pings(request, options)
         return cls(request, stream_id, options)
 
     def request(self) -> httpx2.Request:
@@ -47,11 +52,11 @@ class Resumption:
         return httpx2.Request("GET", first.url.copy_with(path=path), headers=headers, extensions=first.extensions)
 
     def connected(self) -> None:
-        self._decoder, self._give_up_at = SSEDecoder(), None
+        self._decoder = SSEDecoder()
 
     def whole_frames(self, chunk: bytes) -> bytes:
         if frames := self._decoder.feed(chunk):
-            self._last_id, self._backoff = frames[-1].id or self._last_id, 0
+            self._last_id, self._backoff, self._give_up_at = frames[-1].id or self._last_id, 0, None
         return b"".join([frame.raw for frame in frames])
 
     def tries_again(self, retry_after: float) -> bool:

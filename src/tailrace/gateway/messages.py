@@ -46,6 +46,7 @@ class MessageRequest:
 
     async def answer(self) -> web.StreamResponse:
         entry, ledger = self._entry, self._services.ledger
+        self._principal.require("start")
         # The upstream would be paid for an answer that we could not give.
         if ledger.failing:
             raise database_is_down().error
@@ -63,8 +64,14 @@ class MessageRequest:
             raise
         if claim is None:
             return await self._answer_directly()
-        # A caller that leaves now will come back with its idempotency key, and must find a stream that runs.
-        opened = await asyncio.shield(self._open_stream(claim))
+        opening = asyncio.create_task(self._open_stream(claim))
+        try:
+            opened = await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            # The caller never got the id. Only with an idempotency key can it come back.
+            if not claim.idempotency_digest:
+                opening.add_done_callback(lambda _: self._pumps.interrupt(entry.id, caller_left()))
+            raise
         # A reader may stay for hours, and must not keep the body in memory.
         del self._recovery
         if not isinstance(opened, Stream):
@@ -74,7 +81,6 @@ class MessageRequest:
     async def _admit(self) -> Claim | None:
         """Returns a claim if the stream is to be resumable."""
         request, principal, settings = self._request, self._principal, self._services.settings
-        principal.require("start")
         policy, token = policy_for(request, principal.key, settings), principal.token
         limit = Limit(token.terms.body_limit, "this token's") if token else None
         body = RequestBody(await read_body(request, settings, limit))

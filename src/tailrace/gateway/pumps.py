@@ -3,8 +3,9 @@
 import asyncio
 from typing import Self
 
-from tailrace.gateway.faults import cancelled, shutting_down
+from tailrace.gateway.faults import shutting_down
 from tailrace.gateway.pump import Pump
+from tailrace.recovery.fault import Fault
 
 
 class Pumps:
@@ -27,9 +28,9 @@ class Pumps:
         if self.stopping:
             pump.interrupt(shutting_down())
 
-    def cancel(self, request_id: str) -> None:
+    def interrupt(self, request_id: str, fault: Fault) -> None:
         if running := self._running.get(request_id):
-            running[0].interrupt(cancelled())
+            running[0].interrupt(fault)
 
     def stop(self) -> None:
         self.stopping = True

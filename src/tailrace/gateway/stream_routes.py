@@ -8,6 +8,7 @@ from aiohttp import web
 from tailrace.accounts.keys import digest_of
 from tailrace.accounts.principal import Principal
 from tailrace.accounts.tokens import TOKEN_PREFIX, create_token, read_terms
+from tailrace.gateway.faults import cancelled
 from tailrace.gateway.following import check_kept, check_within_reach, follow, position_in
 from tailrace.gateway.intake import Limit, credentials_in, read_body
 from tailrace.gateway.pumps import Pumps
@@ -43,7 +44,7 @@ class StreamRoutes:
         principal = await self._check(credentials_in(request))
         stream = await self._stream_of(principal, request.match_info["id"])
         principal.require("cancel")
-        self._pumps.cancel(stream.row.id)
+        self._pumps.interrupt(stream.row.id, cancelled())
         while not stream.outcome:
             check_within_reach(stream, self._services)
             await stream.change()

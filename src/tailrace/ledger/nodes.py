@@ -1,6 +1,6 @@
 """Settling the requests of a gateway that died."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import count
 
@@ -34,10 +34,17 @@ def mark_interrupted(store: Store) -> None:
         _interrupt(store, node)
 
 
+def interrupt_requests(connection: sa.Connection, node: str, cut_streams: Collection[str] = ()) -> None:
+    """A stream's record is settled just before its last events are stored, so a crash can cut a complete one."""
+    running = sa.select(requests.c.id, requests.c.attempts).where(requests.c.running_on == node)
+    interrupted = requests.update().values(outcome=Outcome.INTERRUPTED, running_on=None)
+    for request_id, attempts in connection.execute(running).all():
+        ended = [attempt | {"ending": attempt["ending"] or Ending.INTERRUPTED} for attempt in attempts]
+        connection.execute(interrupted.values(attempts=ended).where(requests.c.id == request_id))
+    for request_id in cut_streams:
+        connection.execute(interrupted.where(requests.c.id == request_id))
+
+
 def _interrupt(store: Store, node: str) -> None:
     with store.writing() as connection:
-        running = sa.select(requests.c.id, requests.c.attempts).where(requests.c.running_on == node)
-        for request_id, attempts in connection.execute(running).all():
-            ended = [attempt | {"ending": attempt["ending"] or Ending.INTERRUPTED} for attempt in attempts]
-            settled = requests.update().values(outcome=Outcome.INTERRUPTED, running_on=None, attempts=ended)
-            connection.execute(settled.where(requests.c.id == request_id))
+        interrupt_requests(connection, node)

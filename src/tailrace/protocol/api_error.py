@@ -16,6 +16,7 @@ STATUS_OF_TYPE = {
     "conflict_error": 409,
     "request_too_large": 413,
     "rate_limit_error": 429,
+    "cancelled": 499,
     "api_error": 500,
     "timeout_error": 504,
     "overloaded_error": 529,

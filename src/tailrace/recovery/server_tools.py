@@ -1,13 +1,14 @@
 """Signs that a tool may have run on the server. Such a request is never sent again."""
 
+import re
 from typing import Any
 
 # Anthropic defines these, but the caller runs them.
-_CLIENT_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
+_CLIENT_TOOL = re.compile(r"custom|(?:bash|text_editor|computer|memory)(?:_toolset)?_[0-9]+")
 
 
 def defines_server_tool(tool: dict[str, Any]) -> bool:
-    return not str(tool.get("type") or "custom").startswith(_CLIENT_TOOLS)
+    return not _CLIENT_TOOL.fullmatch(str(tool.get("type") or "custom"))
 
 
 def is_of_server_tool(block: dict[str, Any]) -> bool:

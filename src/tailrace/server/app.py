@@ -14,7 +14,7 @@ from tailrace.gateway.services import Services
 from tailrace.gateway.stream_routes import StreamRoutes
 from tailrace.gateway.upstream import UpstreamClient
 from tailrace.hosting import listening
-from tailrace.ledger.nodes import claim_node
+from tailrace.ledger.nodes import claim_node, interrupt_requests
 from tailrace.ledger.writer import LedgerWriter
 from tailrace.platforms.anthropic import Upstream
 from tailrace.recovery.fleet import Fleet
@@ -30,7 +30,7 @@ async def serving(settings: Settings, store: Store, upstreams: list[Upstream]) -
     with claim_node(store) as node:
         async with (
             LedgerWriter(store, node) as ledger,
-            StreamLog(store, node, settings) as streams,
+            StreamLog(store, node, settings, interrupt_requests) as streams,
             UpstreamClient(upstreams) as client,
             Pumps() as pumps,
         ):

@@ -1,11 +1,13 @@
 """Connections and transactions."""
 
 import asyncio
+import math
 import sqlite3
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from time import monotonic
 from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
@@ -37,6 +39,7 @@ class Store:
         # Apart, so that a write that waits for the lock does not hold up key checks.
         self._reader = ThreadPoolExecutor(1, "tailrace-read")
         self._writer = ThreadPoolExecutor(1, "tailrace-write")
+        self._locked_out_at = -math.inf
 
     def __enter__(self) -> Self:
         try:
@@ -72,11 +75,23 @@ class Store:
         return await asyncio.get_running_loop().run_in_executor(self._reader, _within, self.reading(), work)
 
     async def write(self, work: Callable[[sa.Connection], _T]) -> _T:
-        return await asyncio.get_running_loop().run_in_executor(self._writer, _within, self.writing(), work)
+        return await asyncio.get_running_loop().run_in_executor(self._writer, self._write_in_turn, monotonic(), work)
 
     async def erase_deleted(self) -> bool:
         """Empty the write-ahead log, which still holds what was deleted. Returns False if a reader was in the way."""
         return await asyncio.get_running_loop().run_in_executor(self._writer, self._empty_log)
+
+    def _write_in_turn(self, queued_at: float, work: Callable[[sa.Connection], _T]) -> _T:
+        # Those behind a write that waited for the lock in vain have waited too, and their waits must not add up.
+        if queued_at < self._locked_out_at:
+            raise StoreError(f"{self._file}: database is locked")
+        began = monotonic()
+        try:
+            return _within(self.writing(), work)
+        except StoreError:
+            if monotonic() - began > _SECONDS_FOR_LOCK / 2:
+                self._locked_out_at = monotonic()
+            raise
 
     def _empty_log(self) -> bool:
         with self._transaction("PRAGMA busy_timeout=0") as connection:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
@@ -12,7 +11,7 @@ from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
 from tailrace.streams.stored import Claim, StreamRow, add_batches, claim_stream, find_stream, read_page
 from tailrace.streams.stream import Stream
-from tailrace.streams.sweeper import Sweeper
+from tailrace.streams.sweeper import Settle, Sweeper
 
 _SECONDS_BETWEEN_BATCHES = 0.05
 _SECONDS_AFTER_FAILURE = 0.5
@@ -23,14 +22,15 @@ _log = logging.getLogger("tailrace.streams")
 
 
 class StreamLog:
-    def __init__(self, store: Store, node: str, settings: Settings) -> None:
+    def __init__(self, store: Store, node: str, settings: Settings, settle: Settle) -> None:
         self._store, self._node, self._settings = store, node, settings
-        self._sweeper = Sweeper(store, node, settings.stream_retention, self._recount)
+        self._sweeper = Sweeper(store, node, settings.stream_retention, self._recount, settle)
         self._running: dict[str, Stream] = {}
         self._changed: set[Stream] = set()
         self._due = asyncio.Event()
         self._closing = False
-        self._failing_since = math.inf
+        self._failing = False
+        self._lease: asyncio.TimerHandle | None = None
         self._size = 0
 
     async def __aenter__(self) -> Self:
@@ -108,29 +108,31 @@ class StreamLog:
     async def _write(self) -> bool:
         self._due.clear()
         changed, self._changed = self._changed, set()
-        if not (due := {stream: stream.next_batch() for stream in changed if stream.backlog}):
+        if not (due := {stream: stream.next_batches() for stream in changed if stream.backlog}):
             return True
-        began = asyncio.get_running_loop().time()
+        batches = [batch for of_one in due.values() for batch in of_one]
+        self._lease = self._lease or asyncio.get_running_loop().call_later(self._settings.lease_timeout, self._lapse)
         try:
-            await self._store.write(lambda connection: add_batches(connection, list(due.values())))
+            await self._store.write(lambda connection: add_batches(connection, batches))
         except Exception as error:
             # Whatever it was, this task must live: every reader waits on it.
-            self._try_again(changed, began, error)
+            if not self._failing:
+                _log.error("cannot store the events of resumable streams: %s", error)
+            self._failing = True
+            self._changed |= changed
+            self._due.set()
             return False
-        self._failing_since = math.inf
-        for stream, batch in due.items():
-            stream.publish(batch)
-            if batch.outcome:
+        self._lease.cancel()
+        self._failing, self._lease = False, None
+        for stream, committed in due.items():
+            stream.publish(committed)
+            if stream.outcome:
                 del self._running[stream.row.id]
         return True
 
-    def _try_again(self, unwritten: set[Stream], began: float, error: Exception) -> None:
-        if began < self._failing_since:
-            self._failing_since = began
-            _log.error("cannot store the events of resumable streams: %s", error)
-        self._changed |= unwritten
-        self._due.set()
-        if asyncio.get_running_loop().time() - self._failing_since >= self._settings.lease_timeout:
-            for stream in unwritten:
+    def _lapse(self) -> None:
+        for stream in self._running.values():
+            if stream.backlog:
                 stream.unwritable = True
                 stream.wake()
+        self._lease = asyncio.get_running_loop().call_later(_SECONDS_AFTER_FAILURE, self._lapse)

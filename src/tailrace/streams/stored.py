@@ -90,12 +90,15 @@ def running_nodes(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(sa.select(streams.c.running_on).where(_KEPT, streams.c.ended_at.is_(None))))
 
 
-def end_streams_of(connection: sa.Connection, dead_node: str) -> None:
-    running = sa.select(streams.c.number).where(_KEPT, streams.c.ended_at.is_(None), streams.c.running_on == dead_node)
-    for stream in connection.scalars(running).all():
+def end_streams_of(connection: sa.Connection, dead_node: str) -> list[str]:
+    """Returns their ids."""
+    running = sa.select(streams.c.number, streams.c.id).where(_KEPT, streams.c.ended_at.is_(None))
+    cut = connection.execute(running.where(streams.c.running_on == dead_node)).all()
+    for stream, _ in cut:
         last_id = connection.scalar(sa.select(sa.func.max(batches.c.last_id)).where(batches.c.stream == stream)) or 0
         error = Numbering(last_id).numbered(_DIED.as_event())
         add_batches(connection, [Batch(stream, last_id, last_id + 1, error, "interrupted")])
+    return [stream_id for _, stream_id in cut]
 
 
 def ended_before(connection: sa.Connection, time: datetime, limit: int) -> Sequence[int]:

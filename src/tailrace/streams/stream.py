@@ -8,6 +8,9 @@ from tailrace.protocol.events import Piece
 from tailrace.streams.numbering import Numbering
 from tailrace.streams.stored import Batch, StreamRow
 
+# A reader that is behind holds one batch in memory.
+_FULL_BATCH = 128 * 1024
+
 
 class Stream:
     """Readers see only what has been committed, so that no crash can give an id a second meaning."""
@@ -17,19 +20,17 @@ class Stream:
         self.last_id, self.outcome = row.last_id, row.outcome
         self.latest: Batch | None = None
         """Readers that keep up take their events from here."""
-        self.size = 0
+        self.size = self.backlog = 0
+        """The bytes in all, and those that are not committed yet."""
         self.unwritable = False
         """Whether its events have waited too long for the database."""
         self._numbering = Numbering()
-        self._waiting = bytearray()
-        self._waiting_outcome: str | None = None
+        self._waiting: list[Batch] = []
+        self._open = bytearray()
+        self._sealed_id = 0
         self._loop = asyncio.get_running_loop()
         self._watchers: set[asyncio.Future[None]] = set()
         self._readers, self._last_read_at = 0, self._loop.time()
-
-    @property
-    def backlog(self) -> int:
-        return len(self._waiting)
 
     @property
     def seconds_unread(self) -> float:
@@ -45,20 +46,27 @@ class Stream:
 
     def add(self, pieces: list[Piece], outcome: str | None) -> int:
         """Returns by how many bytes it grew."""
-        before = len(self._waiting)
+        growth = 0
         for piece in pieces:
-            self._waiting += self._numbering.add(piece)
-        self._waiting_outcome = outcome
-        self.size += (growth := len(self._waiting) - before)
+            if len(self._open) >= _FULL_BATCH:
+                self._seal()
+            self._open += (events := self._numbering.add(piece))
+            growth += len(events)
+        if outcome:
+            self._seal(outcome)
+        self.size, self.backlog = self.size + growth, self.backlog + growth
         return growth
 
-    def next_batch(self) -> Batch:
-        last_id = self._numbering.last_id
-        return Batch(self.row.number, self.last_id, last_id, bytes(self._waiting), self._waiting_outcome)
+    def next_batches(self) -> list[Batch]:
+        if self._open:
+            self._seal()
+        return self._waiting.copy()
 
-    def publish(self, committed: Batch) -> None:
-        del self._waiting[: len(committed.events)]
-        self.latest, self.last_id, self.outcome = committed, committed.last_id, committed.outcome
+    def publish(self, committed: list[Batch]) -> None:
+        del self._waiting[: len(committed)]
+        self.backlog -= sum([len(batch.events) for batch in committed])
+        self.latest = latest = committed[-1]
+        self.last_id, self.outcome = latest.last_id, latest.outcome
         self.unwritable = False
         self.wake()
 
@@ -72,3 +80,8 @@ class Stream:
         for future in watchers:
             if not future.done():
                 future.set_result(None)
+
+    def _seal(self, outcome: str | None = None) -> None:
+        after_id, self._sealed_id = self._sealed_id, self._numbering.last_id
+        self._waiting.append(Batch(self.row.number, after_id, self._sealed_id, bytes(self._open), outcome))
+        self._open.clear()

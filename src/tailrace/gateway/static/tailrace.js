@@ -39,6 +39,7 @@ const STATUS_OF_TYPE = new Map([
   ["expired", 410],
   ["request_too_large", 413],
   ["rate_limit_error", 429],
+  ["cancelled", 499],
   ["api_error", 500],
   ["timeout_error", 504],
   ["overloaded_error", 529],
@@ -552,8 +553,10 @@ class Call {
 
   #fetch(connection, path, request) {
     const { baseURL, fetch = globalThis.fetch } = this.#options;
-    const headers = new Headers(this.#options.headers);
-    for (const [name, value] of new Headers(request.headers)) headers.set(name, value);
+    const headers = new Headers({ "anthropic-version": "2023-06-01" });
+    for (const given of [this.#options.headers, request.headers]) {
+      for (const [name, value] of new Headers(given)) headers.set(name, value);
+    }
     headers.set("authorization", `Bearer ${this.#credential}`);
     // With its cache in play, a browser makes a second tab wait for the first one's response to end.
     const init = { ...request, headers, signal: connection.signal, cache: "no-store", redirect: "manual" };
@@ -762,7 +765,6 @@ export class Client {
   stream(request, options) {
     const { recovery, idempotencyKey = randomKey(), signal, onState } = options ?? {};
     const headers = new Headers(options?.headers);
-    if (!headers.has("anthropic-version")) headers.set("anthropic-version", "2023-06-01");
     if (recovery) headers.set("tailrace-recovery", recovery);
     headers.set("content-type", "application/json");
     headers.set("tailrace-resumable", "true");
