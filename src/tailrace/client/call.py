@@ -9,7 +9,7 @@ import httpx2
 
 from tailrace.client.options import Options, read_mode
 from tailrace.client.resumption import expect_pings
-from tailrace.protocol.additions import IDEMPOTENCY_KEY, RECOVERY, RESUMABLE, TRUTH
+from tailrace.protocol.additions import IDEMPOTENCY_KEY, RECOVERY, RESUMABLE, resumable_in
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
 from tailrace.recovery.policy import Mode
@@ -55,7 +55,11 @@ class Call:
             return False
         if options.resumable is not None:
             headers.setdefault(RESUMABLE, str(options.resumable).lower())
-        asked = TRUTH.get(headers.get(RESUMABLE, "").strip().lower())
+        try:
+            asked = resumable_in(headers)
+        except ValueError:
+            # It is for the gateway to refuse.
+            asked = None
         if asked:
             expect_pings(self.request, options)
         # A key's settings can make a stream resumable that did not ask to be.

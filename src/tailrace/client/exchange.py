@@ -16,7 +16,7 @@ from tailrace.metering.attempt import Attempt
 from tailrace.protocol.additions import IDEMPOTENCY_KEY, REQUEST_ID
 from tailrace.protocol.document import check_finished, read_envelope, read_object
 from tailrace.protocol.errors import StreamError
-from tailrace.protocol.events import ContentBlockDelta, Piece, Ping, encode_event, size_of
+from tailrace.protocol.events import PING, ContentBlockDelta, Piece, Ping, size_of
 from tailrace.protocol.runs import Lane
 from tailrace.recovery.fault import Ending, Fault, Prospect
 from tailrace.recovery.fleet import Fleet
@@ -27,7 +27,6 @@ from tailrace.text import one_line
 CLOSED_EARLY = "the stream was closed before its message had ended"
 
 _PING_INTERVAL = 15
-_PING = Ping(), encode_event(Ping())
 
 _log = logging.getLogger("tailrace.client")
 
@@ -225,7 +224,7 @@ class Exchange:
             return []
         self._recovery.headers_go_out()
         self._output_at = now
-        return [*self._take(now), _PING]
+        return [*self._take(now), (Ping(), PING)]
 
     def _note_no_progress(self, now: float) -> None:
         self._idle_since = min(self._idle_since, now)

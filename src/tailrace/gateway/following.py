@@ -8,10 +8,11 @@ from aiohttp import web
 
 from tailrace.gateway.connection import Connection, StuckReaderWatch
 from tailrace.gateway.faults import database_is_down
-from tailrace.gateway.responses import PING, STREAM_HEADERS
+from tailrace.gateway.responses import STREAM_HEADERS
 from tailrace.gateway.services import Services
 from tailrace.protocol.additions import LAST_EVENT_ID, REQUEST_ID, RESUMABLE
 from tailrace.protocol.api_error import APIError
+from tailrace.protocol.events import PING
 from tailrace.store.database import StoreError
 from tailrace.streams.stream import Stream
 
@@ -80,7 +81,7 @@ class _Reader:
                 elif self._loop.time() >= self._ping_at:
                     await self._send(PING)
                 else:
-                    # One timer serves many waits: setting one for each costs as much as the write.
+                    # One timer serves many waits, so that a batch does not have to set one.
                     self._alarm = self._alarm or self._loop.call_at(self._ping_at, self._wake)
                     self._change = stream.change()
                     await self._change

@@ -12,7 +12,7 @@ from aiohttp.http import HttpProcessingError
 from tailrace.accounts.keys import Key
 from tailrace.gateway.upstream import Call
 from tailrace.platforms.anthropic import forwarded_headers
-from tailrace.protocol.additions import IDEMPOTENCY_KEY, RECOVERY, RESUMABLE, TRUTH
+from tailrace.protocol.additions import IDEMPOTENCY_KEY, RECOVERY, resumable_in
 from tailrace.protocol.api_error import APIError
 from tailrace.recovery.policy import Mode, Policy
 from tailrace.settings.schema import Settings
@@ -44,9 +44,9 @@ def policy_for(request: web.Request, key: Key, settings: Settings) -> Policy:
 
 def asks_for_resumable(request: web.Request) -> bool | None:
     try:
-        return TRUTH[request.headers.get(RESUMABLE, "").strip().lower()]
-    except KeyError:
-        raise APIError.new(400, f"{RESUMABLE}: expected true or false") from None
+        return resumable_in(request.headers)
+    except ValueError as error:
+        raise APIError.new(400, str(error)) from None
 
 
 def idempotency_key_in(request: web.Request) -> str | None:

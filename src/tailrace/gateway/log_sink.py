@@ -41,7 +41,7 @@ class LogSink(Sink):
         self._timer = loop.call_at(min(wake_at, now + min(_SECONDS_BETWEEN_LOOKS, patience)), self.watch, interrupt)
 
     async def flush(self) -> None:
-        if not (self._entry.stored or await self._services.ledger.commit(self._entry)):
+        if not await self._services.ledger.ensure_stored(self._entry):
             raise database_is_down()
         self._services.streams.add(self._stream, self._take())
         if self.refusal:

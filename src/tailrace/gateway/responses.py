@@ -5,9 +5,6 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from tailrace.protocol.api_error import APIError
-from tailrace.protocol.events import Ping, encode_event
-
-PING = encode_event(Ping())
 
 STREAM_HEADERS = {
     "Content-Type": "text/event-stream; charset=utf-8",

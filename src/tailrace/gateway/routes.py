@@ -10,6 +10,7 @@ from tailrace.gateway.responses import json_response
 from tailrace.gateway.services import Services
 from tailrace.gateway.unbilled import pass_on
 from tailrace.ledger.reports import find_record
+from tailrace.protocol.additions import STREAM_ID
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.strict_json import dumps
 
@@ -24,7 +25,7 @@ class Routes:
             web.post("/v1/messages/count_tokens", self._unbilled),
             web.get("/v1/models", self._unbilled, allow_head=False),
             web.get("/v1/models/{id:[A-Za-z0-9][A-Za-z0-9._:@-]*}", self._unbilled, allow_head=False),
-            web.get("/tailrace/v1/requests/{id:[A-Za-z0-9_-]+}", self._record),
+            web.get(f"/tailrace/v1/requests/{{id:{STREAM_ID}}}", self._record),
             web.get("/healthz", self._health),
         ]
 

@@ -102,6 +102,9 @@ def encode_event(event: Event) -> bytes:
     return encode_frame(event.type, dumps(event.to_dict()))
 
 
+PING = encode_event(Ping())
+
+
 def bytes_of(pieces: list[Piece]) -> bytes:
     return pieces[0][1] if len(pieces) == 1 else b"".join([raw for _, raw in pieces])
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from tailrace.protocol.api_error import STATUS_OF_TYPE, APIError
-from tailrace.protocol.events import Ping, encode_event
+from tailrace.protocol.events import PING
 from tailrace.simulator.faults import Fault
 from tailrace.simulator.gate import Gate
 from tailrace.simulator.received import Received
@@ -75,7 +75,7 @@ class Delivery:
                 await self._gate.wait(fault.value)
             elif fault.kind == "pings":
                 while not await self._gate.wait(fault.value):
-                    await self._write(encode_event(Ping()))
+                    await self._write(PING)
             elif fault.kind == "reset":
                 await reset(self._request)
                 return False

@@ -1,1 +1,1 @@
-"""Resumable streams: their events, stored and numbered, and each reader's place in them."""
+"""Resumable streams: their events, numbered, stored and in time deleted."""

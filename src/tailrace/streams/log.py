@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from tailrace.protocol.api_error import APIError
@@ -70,8 +69,7 @@ class StreamLog:
         return stream.outcome is None and stream.row.id not in self._running
 
     def has_expired(self, row: StreamRow) -> bool:
-        oldest = datetime.now(UTC) - timedelta(seconds=self._settings.stream_retention)
-        return bool(row.deleted_at or (row.ended_at and row.ended_at <= oldest))
+        return bool(row.deleted_at or (row.ended_at and row.ended_at <= self._sweeper.cutoff()))
 
     def refusal(self, stream: Stream, size: int) -> APIError | None:
         """Why there is no room for that many more bytes."""

@@ -33,6 +33,10 @@ class Sweeper:
         # The last gateway may have died between deleting and erasing.
         self._left_traces = True
 
+    def cutoff(self) -> datetime:
+        """A stream that ended by then has expired."""
+        return datetime.now(UTC) - timedelta(seconds=self._retention)
+
     async def after_restart(self) -> None:
         await self._store.write(partial(self._clear_up, self._node))
         await self._sweep()
@@ -52,8 +56,8 @@ class Sweeper:
         store = self._store
         for node in free_among(store, await store.read(running_nodes) - {self._node}):
             await store.write(partial(self._clear_up, node))
-        oldest = datetime.now(UTC) - timedelta(seconds=self._retention)
-        while expired := await store.read(partial(ended_before, time=oldest, limit=_STREAMS_AT_ONCE)):
+        cutoff = self.cutoff()
+        while expired := await store.read(partial(ended_before, time=cutoff, limit=_STREAMS_AT_ONCE)):
             await store.write(partial(delete_events, numbers=expired))
             self._left_traces = True
         self._report_size(await store.read(size_of_ended))
