@@ -5,8 +5,9 @@ import pytest
 from tailrace.simulator import Simulator
 from tests.support import isolation
 
-pytest.register_assert_rewrite("tests.support.gateway")
+pytest.register_assert_rewrite("tests.support.admin", "tests.support.gateway")
 
+from tests.support.admin import Admin  # noqa: E402
 from tests.support.gateway import Gateway  # noqa: E402
 
 isolation.scrub_environment()
@@ -52,3 +53,8 @@ gateway = shared_gateway(retry_delay=0.001, retries_per_minute=100_000)
 pinging_gateway = shared_gateway(ping_interval=0.1)
 impatient_gateway = shared_gateway(idle_timeout=1, progress_timeout=2, caller_timeout=1, ping_interval=0.4)
 small_gateway = shared_gateway(max_body_size="64KB", max_event_size="16KB")
+
+
+@pytest.fixture(scope="session")
+def admin(gateway):
+    return Admin(gateway)

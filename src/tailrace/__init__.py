@@ -43,6 +43,7 @@ __all__ = [
     "Client",
     "ConflictError",
     "ContentTooLargeError",
+    "Cost",
     "EventTooLarge",
     "Frame",
     "IncompleteStream",
@@ -54,6 +55,7 @@ __all__ = [
     "OverloadedError",
     "PaymentRequiredError",
     "PermissionDeniedError",
+    "Prices",
     "ProtocolError",
     "RateLimitError",
     "RecoveringTransport",
@@ -68,9 +70,10 @@ __all__ = [
     "check_stream",
     "encode_event",
     "encode_frame",
+    "price",
 ]
 
-# These load httpx2, which a program that only reads streams does not need.
+# A program that only reads streams needs none of these, and the clients load httpx2.
 if TYPE_CHECKING:
     from tailrace.client.async_client import AsyncClient
     from tailrace.client.async_stream import AsyncMessageStream
@@ -81,25 +84,31 @@ if TYPE_CHECKING:
     from tailrace.client.tool_loop import ToolLike, TooManyIterations
     from tailrace.client.tool_runner import ToolRunner
     from tailrace.client.transport import AsyncRecoveringTransport, RecoveringTransport
+    from tailrace.prices.cost import Cost
+    from tailrace.prices.price_list import Prices
+    from tailrace.prices.tariff import price
 else:
     _MODULE_OF = {
-        "AsyncClient": "async_client",
-        "AsyncMessageStream": "async_stream",
-        "AsyncToolRunner": "async_tool_runner",
-        "MessageStream": "stream",
-        "Client": "sync_client",
-        "Tool": "tool",
-        "ToolLike": "tool_loop",
-        "TooManyIterations": "tool_loop",
-        "ToolRunner": "tool_runner",
-        "AsyncRecoveringTransport": "transport",
-        "RecoveringTransport": "transport",
+        "AsyncClient": "client.async_client",
+        "AsyncMessageStream": "client.async_stream",
+        "AsyncToolRunner": "client.async_tool_runner",
+        "MessageStream": "client.stream",
+        "Client": "client.sync_client",
+        "Tool": "client.tool",
+        "ToolLike": "client.tool_loop",
+        "TooManyIterations": "client.tool_loop",
+        "ToolRunner": "client.tool_runner",
+        "AsyncRecoveringTransport": "client.transport",
+        "RecoveringTransport": "client.transport",
+        "Cost": "prices.cost",
+        "Prices": "prices.price_list",
+        "price": "prices.tariff",
     }
 
     def __getattr__(name: str) -> object:
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
-        return getattr(import_module(f"tailrace.client.{_MODULE_OF[name]}"), name)
+        return getattr(import_module(f"tailrace.{_MODULE_OF[name]}"), name)
 
     def __dir__() -> list[str]:
         return [*globals(), *_MODULE_OF]

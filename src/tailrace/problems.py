@@ -11,3 +11,19 @@ class BadInput(Problem):
     """A flag, value or file is wrong."""
 
     exit_code = 2
+
+
+class BadValue(BadInput):
+    """Each front end has its own name for the field."""
+
+    def __init__(self, field: str, reason: str) -> None:
+        super().__init__(f"{field}: {reason}")
+        self.field, self.reason = field, reason
+
+
+class NotFound(Problem):
+    """There is no such seat, key or token."""
+
+
+class Conflict(Problem):
+    """The present state does not allow it."""

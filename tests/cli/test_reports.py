@@ -2,6 +2,7 @@ import csv
 import io
 import json
 from datetime import UTC, datetime, timedelta, timezone
+from unittest.mock import ANY
 
 import pytest
 
@@ -29,10 +30,15 @@ def rows(ledger, *arguments):
 
 
 def test_usage_is_summed_by_seat(ledger):
-    same = {"recovered": 0, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0, "cost_usd": None}
+    same = {"recovered": 0, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0, "cache_hit_rate": 0}
+    same |= {"recovery_cost_usd": "0", "mean_first_token_ms": ANY, "refused": 0, "unpriced": 0}
     assert rows(ledger, "usage") == [
-        {"seat": FORMULA, "requests": 1, "failed": 0, "estimated": 0, "input_tokens": 12, "output_tokens": 5} | same,
-        {"seat": "web-app", "requests": 3, "failed": 1, "estimated": 1, "input_tokens": 36, "output_tokens": 13} | same,
+        {"seat": FORMULA, "requests": 1, "failed": 0, "estimated": 0, "input_tokens": 12, "output_tokens": 5}
+        | {"cost_usd": "0.000074", "estimated_cost_usd": "0"}
+        | same,
+        {"seat": "web-app", "requests": 3, "failed": 1, "estimated": 1, "input_tokens": 36, "output_tokens": 13}
+        | {"cost_usd": "0.000202", "estimated_cost_usd": "0.000054"}
+        | same,
     ]
 
 
@@ -76,11 +82,17 @@ def test_an_ambiguous_since_is_refused(ledger, since):
 
 
 def test_a_table_has_one_line_for_each_row(ledger):
-    assert ledger.run("usage").splitlines() == [
-        "SEAT                REQUESTS  RECOVERED  FAILED  ESTIMATED  INPUT  OUTPUT  CACHE WRITE  CACHE READ  COST USD",
-        '=HYPERLINK("x"), y         1          0       0          0     12       5            0           0  -',
-        "web-app                    3          0       1          1     36      13            0           0  -",
+    done = run_tailrace("usage", home=ledger.home)
+    waits = [row["mean_first_token_ms"] for row in rows(ledger, "usage")]
+    assert done.stdout.splitlines() == [
+        "SEAT                REQUESTS  RECOVERED  FAILED  ESTIMATED  INPUT  OUTPUT  CACHE WRITE  CACHE READ  COST USD"
+        "  EST. USD  RECOVERY USD  CACHE HITS  FIRST TOKEN MS",
+        '=HYPERLINK("x"), y         1          0       0          0     12       5            0           0   <0.0001'
+        f"    0.0000        0.0000          0%  {waits[0]:14,}",
+        "web-app                    3          0       1          1     36      13            0           0    0.0002"
+        f"   <0.0001        0.0000          0%  {waits[1]:14,}",
     ]
+    assert done.stderr == "In all $0.000276, of which $0.000054 is estimated and $0.00 went on recovery.\n"
     assert [line.split()[2] for line in ledger.run("requests").splitlines()[1:]] == [
         record["id"] for record in ledger.records()
     ]
@@ -89,7 +101,9 @@ def test_a_table_has_one_line_for_each_row(ledger):
 def test_names_stay_text_in_a_spreadsheet(ledger):
     newest = next(csv.DictReader(io.StringIO(ledger.run("requests", "--format", "csv"))))
     shown = [newest[name] for name in ("seat", "requested_model", "output_tokens", "estimated", "cost_usd")]
-    assert shown == ["'" + FORMULA, "'@evil\\x1b[2J", "5", "false", ""]
+    assert shown == ["'" + FORMULA, "'@evil\\x1b[2J", "5", "false", "0.000074"]
+    by_key = list(csv.DictReader(io.StringIO(ledger.run("usage", "--by", "KEY", "--format", "csv"))))
+    assert {row["seat"]: row["cost_usd"] for row in by_key} == {"'" + FORMULA: "0.000074", "web-app": "0.000202"}
 
 
 def test_an_empty_ledger_gives_an_empty_list_and_says_where_it_looked(tmp_path):

@@ -30,6 +30,7 @@ def test_the_record_of_a_complete_request(gateway, upstream):
     before = datetime.now(UTC)
     answer = gateway.ask(model="claude-sonnet-latest")
     usage = {"input_tokens": 12, "output_tokens": 5, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0}
+    exact = {"model": "claude-sonnet-5", "estimated": False, "fallback_rate": False}
     assert answer.record == {
         "id": answer.headers["tailrace-request-id"],
         "created_at": ANY,
@@ -49,7 +50,9 @@ def test_the_record_of_a_complete_request(gateway, upstream):
         "approximate": False,
         "usage": usage,
         "estimated": False,
-        "cost_usd": None,
+        "cost_usd": "0.000074",
+        "estimated_cost_usd": "0",
+        "recovery_cost_usd": "0",
         "first_token_ms": ANY,
         "duration_ms": ANY,
         "attempts": [
@@ -63,6 +66,11 @@ def test_the_record_of_a_complete_request(gateway, upstream):
                 "usage": usage,
                 "estimated": False,
                 "reported_usage": {"input_tokens": 12, "output_tokens": 5},
+                "cost_usd": "0.000074",
+                "cost_lines": [
+                    {"item": "input", "count": 12, "rate": "2", "usd": "0.000024"} | exact,
+                    {"item": "output", "count": 5, "rate": "10", "usd": "0.00005"} | exact,
+                ],
             }
         ],
     }

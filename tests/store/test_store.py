@@ -42,7 +42,7 @@ def test_a_file_that_is_not_ours_is_refused_in_one_line_and_left_alone(tmp_path,
     assert (tmp_path / "tailrace.db").read_text() == "notes " * 100
 
 
-@pytest.mark.parametrize("revision", ["0001", "0002"])
+@pytest.mark.parametrize("revision", ["0001", "0002", "0003"])
 def test_a_database_of_an_earlier_revision_opens_whole(tmp_path, revision):
     engine = sa.create_engine(f"sqlite:///{tmp_path}/tailrace.db")
     usage = {"input_tokens": 12, "output_tokens": 5, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0}
@@ -61,10 +61,16 @@ def test_a_database_of_an_earlier_revision_opens_whole(tmp_path, revision):
             (json.dumps([attempt]),),
         )
     engine.dispose()
-    (key,), (record,) = (
+    (key,), (record,), (seat,), (totals,) = (
         json.loads(run_tailrace(*words, "--json", "--data-dir", tmp_path, home=tmp_path).stdout)
-        for words in (["keys", "list"], ["requests"])
+        for words in (["keys", "list"], ["requests"], ["seats", "list"], ["usage"])
     )
+    no_cost = {"cost_usd": None, "cost_lines": []}
     assert (key["seat"], key["recovery"], key["forbidden_recovery"]) == ("Web", None, [])
-    assert (record["recovery"], record["attempts"]) == (None, [attempt | {"method": "first", "error": None}])
+    assert (record["recovery"], record["attempts"]) == (None, [attempt | {"method": "first", "error": None} | no_cost])
     assert (key["resumable"], record["resumable"]) == ("on-request", False)
+    assert (key["name"], key["expires_at"], seat["active_keys"]) == (None, None, 1)
+    assert (seat["budget_usd"], seat["models"], seat["suspended"]) == (None, None, False)
+    assert (record["cost_usd"], totals["cost_usd"], totals["requests"], totals["unpriced"]) == (None, None, 1, 1)
+    run_tailrace("prune", "--before", "2026-12-02", "--data-dir", tmp_path, home=tmp_path)
+    assert json.loads(run_tailrace("usage", "--json", "--data-dir", tmp_path, home=tmp_path).stdout) == [totals]

@@ -1,1 +1,1 @@
-"""Who may call: seats, their keys, and the check of a presented key."""
+"""Who may call, and how much: seats, their keys and limits, and admission."""

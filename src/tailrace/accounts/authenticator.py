@@ -7,13 +7,16 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from tailrace.accounts.keys import KEY_PREFIX, SUBSCRIPTION_PREFIX, digest_of, key_with_digest
+from tailrace.accounts.keys import key_with_digest
 from tailrace.accounts.principal import Principal
-from tailrace.accounts.tokens import TOKEN_PREFIX, token_with_digest
+from tailrace.accounts.seats import seat_with_id
+from tailrace.accounts.secret import ADMIN_PREFIX, KEY_PREFIX, SUBSCRIPTION_PREFIX, TOKEN_PREFIX, digest_of
+from tailrace.accounts.standing import Standing
+from tailrace.accounts.tokens import token_with_digest
 from tailrace.protocol.api_error import APIError
 from tailrace.store.database import Store
 
-# How long a revoked key can still get in.
+# How long a revoked key, or a seat's old limits, can still apply.
 _SECONDS_REMEMBERED = 1.0
 
 
@@ -33,6 +36,8 @@ class Authenticator:
                 raise _refusal("That token has expired. Ask the application for a new one.")
             if principal.key.revoked_at:
                 raise _refusal("The key that made that token has been revoked.")
+            if principal.key.expired:
+                raise _refusal("The key that made that token has expired.")
         elif principal is None:
             raise _refusal(
                 "This gateway does not know that key. Check that it was copied whole, and that it was made with "
@@ -40,6 +45,10 @@ class Authenticator:
             )
         elif principal.key.revoked_at:
             raise _refusal("That key has been revoked. Ask the gateway's operator for a new one.")
+        elif principal.key.expired:
+            how = "was replaced, and stopped working" if principal.key.replaced_by else "expired"
+            when = f"{principal.key.expires_at:%Y-%m-%d %H:%M} UTC"
+            raise _refusal(f"That key {how} at {when}. Ask the gateway's operator for a new one.")
         return principal
 
     def _look_up(self, digest: str) -> asyncio.Task[Principal | None]:
@@ -62,10 +71,11 @@ class Authenticator:
 
 
 def _with_digest(digest: str, connection: sa.Connection) -> Principal | None:
-    if key := key_with_digest(connection, digest):
-        return Principal(key)
-    found = token_with_digest(connection, digest)
-    return Principal(*found) if found else None
+    found = (key, None) if (key := key_with_digest(connection, digest)) else token_with_digest(connection, digest)
+    if not found:
+        return None
+    key, token = found
+    return Principal(key, token, Standing.of(connection, seat_with_id(connection, key.seat_id)))
 
 
 def _ours_among(presented: Iterable[str]) -> str:
@@ -83,6 +93,8 @@ def _ours_among(presented: Iterable[str]) -> str:
             "That is a Claude subscription token, which this gateway neither takes nor passes on. "
             f"Set ANTHROPIC_AUTH_TOKEN or ANTHROPIC_API_KEY to a {KEY_PREFIX} key."
         )
+    if any(credential.startswith(ADMIN_PREFIX) for credential in credentials):
+        raise _refusal(f"That is an admin token, which opens only the admin routes. Send a {KEY_PREFIX} key.")
     raise _refusal(f"That is not a Tailrace key. This gateway takes only its own keys, which start with {KEY_PREFIX}.")
 
 

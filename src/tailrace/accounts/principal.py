@@ -2,7 +2,9 @@
 
 import msgspec
 
-from tailrace.accounts.keys import Key, digest_of
+from tailrace.accounts.keys import Key
+from tailrace.accounts.secret import digest_of
+from tailrace.accounts.standing import Standing
 from tailrace.accounts.tokens import Scope, Token
 from tailrace.protocol.api_error import APIError
 from tailrace.streams.stored import Claim
@@ -12,12 +14,12 @@ class Principal(msgspec.Struct, frozen=True):
     """An application key, or a token made with it."""
 
     key: Key
-    token: Token | None = None
+    token: Token | None
+    standing: Standing
 
-    def as_key(self) -> Key:
+    def require_key(self) -> None:
         if self.token:
             raise APIError.new(403, "A browser token cannot use this route; it needs an application key.")
-        return self.key
 
     def require(self, scope: Scope) -> None:
         if self.token and not {scope, "start"} & {*self.token.terms.scopes}:

@@ -6,50 +6,63 @@ from datetime import UTC, datetime
 import msgspec
 import sqlalchemy as sa
 
-from tailrace.problems import BadInput, Problem
-from tailrace.store.tables import keys, seats
+from tailrace.accounts.limits import Limits
+from tailrace.problems import BadInput, NotFound
+from tailrace.store.paging import Listing, Page, Row
+from tailrace.store.tables import seats
 from tailrace.text import one_line
 
 _MAX_NAME = 100
+_WITH_ID = sa.select(seats).where(seats.c.id == sa.bindparam("id"))
 
 
 class Seat(msgspec.Struct, frozen=True):
     id: int
     name: str
-
-
-class SeatSummary(msgspec.Struct, frozen=True):
-    name: str
     created_at: datetime
-    active_keys: int
+    limits: Limits
 
 
-def ensure_seat(connection: sa.Connection, typed_name: str) -> Seat:
-    """The seat of that name, made if it is new."""
-    name = _tidy(typed_name)
-    if not 0 < len(name) <= _MAX_NAME or one_line(name) != name:
-        raise BadInput(f"a seat's name has 1 to {_MAX_NAME} characters, and no control characters")
-    if seat := _lookup(connection, name):
-        return seat
+def create_seat(connection: sa.Connection, typed_name: str) -> Seat:
+    name = checked_name(typed_name, "a seat's")
     new = seats.insert().values(name=name, folded_name=_folded(name), created_at=datetime.now(UTC))
-    return Seat(connection.execute(new.returning(seats.c.id)).scalar_one(), name)
+    return _seat_in(connection.execute(new.returning(seats)).one())
+
+
+def seat_named(connection: sa.Connection, typed_name: str) -> Seat | None:
+    row = connection.execute(
+        sa.select(seats).where(seats.c.folded_name == _folded(one_line(_tidy(typed_name))))
+    ).first()
+    return _seat_in(row) if row else None
 
 
 def find_seat(connection: sa.Connection, typed_name: str) -> Seat:
-    if seat := _lookup(connection, one_line(_tidy(typed_name))):
+    if seat := seat_named(connection, typed_name):
         return seat
-    raise Problem(f"there is no seat named {typed_name!r}; `tailrace seats list` shows them")
+    raise NotFound(f"there is no seat named {typed_name!r}; `tailrace seats list` shows them")
 
 
-def list_seats(connection: sa.Connection) -> list[SeatSummary]:
-    active = sa.select(sa.func.count()).where(keys.c.seat_id == seats.c.id, keys.c.revoked_at.is_(None))
-    query = sa.select(seats.c.name, seats.c.created_at, active.scalar_subquery()).order_by(seats.c.folded_name)
-    return [SeatSummary(*row) for row in connection.execute(query)]
+def seat_with_id(connection: sa.Connection, seat_id: int) -> Seat:
+    return _seat_in(connection.execute(_WITH_ID, {"id": seat_id}).one())
 
 
-def _lookup(connection: sa.Connection, name: str) -> Seat | None:
-    row = connection.execute(sa.select(seats.c.id, seats.c.name).where(seats.c.folded_name == _folded(name))).first()
-    return Seat(*row) if row else None
+def list_seats(connection: sa.Connection, page: Page) -> Listing[Seat]:
+    return Listing(connection, sa.select(seats), [seats.c.folded_name], page, _seat_in)
+
+
+def set_limits(connection: sa.Connection, seat_id: int, limits: Limits) -> None:
+    connection.execute(seats.update().where(seats.c.id == seat_id).values(msgspec.to_builtins(limits)))
+
+
+def checked_name(typed_name: str, whose: str) -> str:
+    name = _tidy(typed_name)
+    if not 0 < len(name) <= _MAX_NAME or one_line(name) != name:
+        raise BadInput(f"{whose} name has 1 to {_MAX_NAME} characters, and no control characters")
+    return name
+
+
+def _seat_in(row: Row) -> Seat:
+    return Seat(row.id, row.name, row.created_at, msgspec.convert(row, Limits, from_attributes=True))
 
 
 def _tidy(name: str) -> str:

@@ -1,17 +1,15 @@
 """Browser tokens: short-lived, and narrowed from an application key. Only a digest is stored."""
 
-import secrets
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
 import msgspec
 import sqlalchemy as sa
 
-from tailrace.accounts.keys import WITH_SEAT, Key, digest_of, key_in
+from tailrace.accounts.keys import WITH_SEAT, Key, key_in
+from tailrace.accounts.secret import TOKEN_PREFIX, digest_of, new_secret
 from tailrace.protocol.api_error import APIError
 from tailrace.store.tables import tokens
-
-TOKEN_PREFIX = "tr_token_"
 
 Scope = Literal["start", "read", "cancel"]
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
@@ -66,7 +64,7 @@ def read_terms(data: bytes) -> Terms:
 
 def create_token(connection: sa.Connection, key_id: str, terms: Terms) -> tuple[str, datetime]:
     """The token, and when it expires."""
-    now, secret = datetime.now(UTC), TOKEN_PREFIX + secrets.token_hex(24)
+    now, secret = datetime.now(UTC), new_secret(TOKEN_PREFIX)
     expires_at = now + timedelta(seconds=terms.expires_in)
     connection.execute(tokens.delete().where(tokens.c.expires_at < now - _KEPT_WHEN_EXPIRED))
     row = {"digest": digest_of(secret), "key_id": key_id, "terms": msgspec.to_builtins(terms), "expires_at": expires_at}
@@ -75,6 +73,6 @@ def create_token(connection: sa.Connection, key_id: str, terms: Terms) -> tuple[
 
 
 def token_with_digest(connection: sa.Connection, digest: str) -> tuple[Key, Token] | None:
-    query = WITH_SEAT.add_columns(tokens.c.terms, tokens.c.expires_at).join(tokens).where(tokens.c.digest == digest)
-    row = connection.execute(query).first()
-    return (key_in(row), Token(digest, msgspec.convert(row.terms, Terms), row.expires_at)) if row else None
+    query = WITH_SEAT.add_columns(tokens.c.terms, tokens.c.expires_at.label("token_expires_at")).join(tokens)
+    row = connection.execute(query.where(tokens.c.digest == digest)).first()
+    return (key_in(row), Token(digest, msgspec.convert(row.terms, Terms), row.token_expires_at)) if row else None

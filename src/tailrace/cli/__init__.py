@@ -7,7 +7,7 @@ import sys
 from cyclopts import App, Parameter
 
 from tailrace import __version__
-from tailrace.problems import Problem
+from tailrace.problems import BadValue, Problem
 from tailrace.text import one_line
 
 app = App(
@@ -18,12 +18,17 @@ app = App(
 )
 app.command("tailrace.cli.serve:serve", help="Run the gateway.")
 app.command("tailrace.cli.keys:keys", help="Create, list, change, revoke and rotate keys.")
-app.command("tailrace.cli.seats:seats", help="List seats.")
+app.command("tailrace.cli.seats:seats", help="List seats, set their limits and suspend them.")
 app.command("tailrace.cli.reports:usage", help="Show totals from the ledger.")
 app.command("tailrace.cli.reports:requests", help="Show records from the ledger, newest first.")
+app.command("tailrace.cli.reports:prune", help="Delete old records. The totals stay.")
+app.command("tailrace.cli.prices:prices", help="Show the prices in force.")
+app.command("tailrace.cli.admin:admin", help="Make and revoke admin tokens, and show the audit trail.")
 app.command("tailrace.cli.ask:ask", help="Stream an answer in the terminal.")
 app.command("tailrace.cli.inspect:inspect", help="Check a captured stream.")
 app.command("tailrace.cli.simulate:simulate", help="Run a fake Claude API that breaks on request.")
+
+_FLAG_OF_FIELD = {"budget_usd": "budget", "expires_at": "expires", "forbidden_recovery": "forbid-recovery"}
 
 
 def main() -> None:
@@ -35,7 +40,7 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except Problem as problem:
-        print(f"tailrace: {one_line(str(problem))}", file=sys.stderr)
+        print(f"tailrace: {one_line(_in_our_words(problem))}", file=sys.stderr)
         sys.exit(problem.exit_code)
     except OSError as error:
         # A reader such as `head` closes the pipe once it has what it wanted.
@@ -44,3 +49,9 @@ def main() -> None:
         # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+
+
+def _in_our_words(problem: Problem) -> str:
+    if isinstance(problem, BadValue):
+        return f"--{_FLAG_OF_FIELD.get(problem.field, problem.field)}: {problem.reason}"
+    return str(problem)

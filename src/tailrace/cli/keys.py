@@ -3,26 +3,25 @@
 from cyclopts import App
 from msgspec.structs import asdict
 
-from tailrace.accounts.key_rules import KeyRules, Resumable
-from tailrace.accounts.keys import Key, NewKey, create_key, find_key, list_keys, revoke_key, rotate_key, set_rules
+from tailrace.accounts.key_rules import Resumable
+from tailrace.accounts.keys import NewKey, find_key, list_keys
 from tailrace.accounts.seats import find_seat
-from tailrace.cli.data_options import DataOptions
-from tailrace.cli.tables import Format, Row, note, print_rows
+from tailrace.admin.keys import KEY_COLUMNS, change_key, create_key, revoke_key, rotate_key, show_key
+from tailrace.cli.data_options import DataOptions, given
+from tailrace.cli.tables import Format, note, print_rows
 from tailrace.problems import BadInput
 from tailrace.protocol.strict_json import dumps
-from tailrace.recovery.policy import Mode
-from tailrace.store.database import Store
+from tailrace.store.paging import WHOLE
 
 keys = App(name="keys", help="Create, list, change, revoke and rotate keys.")
-
-_COLUMNS = ["id", "seat", "hint", "created_at", "revoked_at"]
-_RULES = KeyRules.__struct_fields__
 
 
 @keys.command
 def create(
     *,
     seat: str,
+    name: str | None = None,
+    expires: str | None = None,
     recovery: str | None = None,
     forbid_recovery: list[str] | None = None,
     resumable: Resumable | None = None,
@@ -35,6 +34,10 @@ def create(
     ----------
     seat
         The person or application that will use it. A new name makes a new seat.
+    name
+        What the key is for, such as laptop.
+    expires
+        When it stops working: a time from now such as 30d, or its last day such as 2027-01-31 (UTC).
     recovery
         The mode of its requests that name none: off, safe, continue or atomic.
     forbid_recovery
@@ -44,10 +47,10 @@ def create(
     json
         Print the key, its id and its seat as JSON.
     """
-    rules = _changed(KeyRules(), recovery, forbid_recovery, resumable)
-    with data.store() as store, store.writing() as connection:
-        new = create_key(connection, seat, rules)
-    _show_once(new, store, as_json=json)
+    rules = given(recovery=recovery, forbidden_recovery=forbid_recovery, resumable=resumable)
+    with data.changing() as operator:
+        new = create_key(operator, given(seat=seat, name=name, expires_at=expires) | rules)
+    _show_once(new, data, as_json=json)
 
 
 @keys.command(name="list")
@@ -65,10 +68,10 @@ def list_(
     json
         The same as --format json.
     """
-    with data.store() as store, store.reading() as connection:
-        found = list_keys(connection, None if seat is None else find_seat(connection, seat))
-    if not print_rows(map(_row, found), [*_COLUMNS, *_RULES], "json" if json else format):
-        note(f"There are no keys in {store.data_dir}")
+    with data.reading() as connection:
+        found = list_keys(connection, None if seat is None else find_seat(connection, seat), WHOLE)
+        if not print_rows(map(show_key, found), KEY_COLUMNS, "json" if json else format):
+            note(f"There are no keys in {data.settings().data_dir}")
 
 
 @keys.command(name="set")
@@ -76,6 +79,8 @@ def set_(
     key: str,
     /,
     *,
+    name: str | None = None,
+    expires: str | None = None,
     recovery: str | None = None,
     forbid_recovery: list[str] | None = None,
     resumable: Resumable | None = None,
@@ -87,6 +92,10 @@ def set_(
     ----------
     key
         The key's id, or the key itself.
+    name
+        What the key is for; an empty name removes it.
+    expires
+        When it stops working: a time from now such as 30d, its last day, or `never`.
     recovery
         The mode of its requests that name none; `default` leaves that to the gateway.
     forbid_recovery
@@ -94,11 +103,13 @@ def set_(
     resumable
         When its streams are resumable.
     """
-    if recovery is None and forbid_recovery is None and resumable is None:
-        raise BadInput("there is nothing to change; give --recovery, --forbid-recovery or --resumable")
-    with data.store() as store, store.writing() as connection:
-        found = find_key(connection, key)
-        set_rules(connection, found.id, _changed(found.rules, recovery, forbid_recovery, resumable))
+    rules = given(recovery=recovery, forbidden_recovery=forbid_recovery, resumable=resumable)
+    if not (changes := given(name=name, expires_at=expires) | rules):
+        raise BadInput(
+            "there is nothing to change; give --name, --expires, --recovery, --forbid-recovery or --resumable"
+        )
+    with data.changing() as operator:
+        found = change_key(operator, key, changes)
     note(f"{found.id} of seat {found.seat} is changed.")
 
 
@@ -111,54 +122,45 @@ def revoke(key: str, /, *, data: DataOptions = DataOptions()) -> None:
     key
         The key's id, or the key itself.
     """
-    with data.store() as store, store.writing() as connection:
-        before = revoke_key(connection, key)
+    with data.changing() as operator:
+        before = find_key(operator.connection, key)
+        revoke_key(operator, key)
     note(f"{before.id} of seat {before.seat} {'was already' if before.revoked_at else 'is now'} revoked.")
 
 
 @keys.command
-def rotate(key: str, /, *, json: bool = False, data: DataOptions = DataOptions()) -> None:
-    """Revoke a key and make a new one for the same seat.
+def rotate(
+    key: str,
+    /,
+    *,
+    overlap: str | None = None,
+    expires: str | None = None,
+    json: bool = False,
+    data: DataOptions = DataOptions(),
+) -> None:
+    """Replace a key with a new one that has the same seat and settings.
 
     Parameters
     ----------
     key
         The old key's id, or the key itself.
+    overlap
+        How long the old key goes on working, such as 1h or 7d. Without this it is revoked at once.
+    expires
+        When the new key stops working, or `never`. Without this, when the old one would have.
     json
         Print the new key, its id and its seat as JSON.
     """
-    with data.store() as store, store.writing() as connection:
-        new = rotate_key(connection, key)
-    note("The old key is revoked.")
-    _show_once(new, store, as_json=json)
+    with data.changing() as operator:
+        old, new = rotate_key(operator, key, given(overlap=overlap, expires_at=expires))
+    note(
+        "The old key is revoked."
+        if old.revoked_at
+        else f"The old key works until {old.expires_at:%Y-%m-%d %H:%M:%S} UTC."
+    )
+    _show_once(new, data, as_json=json)
 
 
-def _changed(
-    rules: KeyRules, recovery: str | None, forbid_recovery: list[str] | None, resumable: Resumable | None
-) -> KeyRules:
-    default, forbidden = rules.recovery, rules.forbidden_recovery
-    if recovery is not None:
-        default = None if recovery.strip().lower() == "default" else _mode("--recovery", recovery)
-    if forbid_recovery is not None:
-        names = ",".join(forbid_recovery).lower().replace(",", " ").split()
-        forbidden = () if names == ["none"] else tuple({_mode("--forbid-recovery", name): None for name in names})
-    try:
-        return KeyRules(default, forbidden, resumable or rules.resumable)
-    except ValueError as error:
-        raise BadInput(str(error)) from error
-
-
-def _mode(flag: str, name: str) -> Mode:
-    try:
-        return Mode.read(name)
-    except ValueError as error:
-        raise BadInput(f"{flag}: {error}") from error
-
-
-def _row(key: Key) -> Row:
-    return {column: getattr(key, column) for column in _COLUMNS} | asdict(key.rules)
-
-
-def _show_once(new: NewKey, store: Store, *, as_json: bool) -> None:
+def _show_once(new: NewKey, data: DataOptions, *, as_json: bool) -> None:
     print(dumps(asdict(new)).decode() if as_json else new.key)
-    note(f"This is {new.id} of seat {new.seat}, in {store.data_dir}. Keep it now: it cannot be shown again.")
+    note(f"This is {new.id} of seat {new.seat}, in {data.settings().data_dir}. Keep it now: it cannot be shown again.")

@@ -1,48 +1,37 @@
-"""`tailrace usage` and `tailrace requests`."""
+"""`tailrace usage`, `tailrace requests` and `tailrace prune`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated
+from decimal import Decimal
+from functools import partial
 
 import sqlalchemy as sa
-from cyclopts import Parameter, validators
 from msgspec.structs import asdict
 
-from tailrace.accounts.seats import find_seat
-from tailrace.cli.data_options import DataOptions
-from tailrace.cli.since import read_since
-from tailrace.cli.tables import Format, Row, note, print_rows
+from tailrace.admin import ledger
+from tailrace.cli.data_options import DataOptions, given, operator_name
+from tailrace.cli.tables import Format, Row, RowLimit, note, print_newest, print_rows
+from tailrace.ledger.lookup import list_records
 from tailrace.ledger.nodes import mark_interrupted
 from tailrace.ledger.record import Record
-from tailrace.ledger.reports import Grouping, Selection, list_records, usage_columns, usage_totals
+from tailrace.ledger.reports import covered_by_reports, usage_by, usage_columns, usage_in_all
+from tailrace.ledger.selection import Selection
+from tailrace.prices.money import for_people
 from tailrace.protocol.usage import Tokens
 
-_ROWS_IN_A_TABLE = 50
 _COUNTS = [*Tokens.__struct_fields__, "estimated"]
-_TABLE_COLUMNS = ["created_at", "id", "seat", "model", "outcome", *_COUNTS, "error_type"]
+_TABLE_COLUMNS = ["created_at", "id", "seat", "model", "outcome", *_COUNTS, "error_type", "cost_usd"]
 _CSV_COLUMNS = [
-    *(
-        "id",
-        "created_at",
-        "seat",
-        "key_id",
-        "session_id",
-        "requested_model",
-        "model",
-        "stream",
-        "recovery",
-        "outcome",
-        "status",
-    ),
-    *("stop_reason", "error_type", "error_message", "repairs", "approximate", *_COUNTS, "cost_usd"),
-    *("first_token_ms", "duration_ms", "resumable"),
+    *("id", "created_at", "seat", "key_id", "session_id", "requested_model", "model", "stream", "recovery"),
+    *("outcome", "status", "stop_reason", "error_type", "error_message", "repairs", "approximate", *_COUNTS),
+    *("cost_usd", "first_token_ms", "duration_ms", "resumable", "estimated_cost_usd", "recovery_cost_usd"),
 ]
+_NOT_IN_A_TABLE = ("refused", "unpriced")
 
 
 def usage(
     *,
-    by: Grouping = "seat",
+    by: str = "seat",
     since: str | None = None,
+    until: str | None = None,
     seat: str | None = None,
     format: Format = "table",
     json: bool = False,
@@ -53,9 +42,11 @@ def usage(
     Parameters
     ----------
     by
-        What each row stands for. Days are in UTC.
+        What each row stands for: seat, key, model, day (UTC) or session.
     since
         A date or time such as 2026-12-01 (UTC unless it says otherwise), or an age such as 7d or 12h.
+    until
+        The same for the end. A day or a month such as 2026-11 is included.
     seat
         Only this seat.
     format
@@ -63,18 +54,24 @@ def usage(
     json
         The same as --format json.
     """
-    format = "json" if json else format
-    with _ledger(data, seat, since) as (connection, selection):
-        count = print_rows(usage_totals(connection, selection, by), usage_columns(by), format)
-    if not count:
-        _note_none(data)
+    format, grouping = "json" if json else format, ledger.read_grouping(by)
+    columns = [name for name in usage_columns(grouping) if format != "table" or name not in _NOT_IN_A_TABLE]
+    with data.reading() as connection:
+        selection = ledger.read_selection(connection, given(seat=seat, since=since, until=until))
+        if not print_rows(usage_by(connection, selection, grouping), columns, format):
+            _note_none(data)
+        elif format == "table":
+            _note_total(connection, selection)
+        if covered_by_reports(connection, selection) != selection:
+            note("The period starts or ends inside a day that has been pruned, and all of that day is counted.")
 
 
 def requests(
     *,
     since: str | None = None,
+    until: str | None = None,
     seat: str | None = None,
-    limit: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10**12))] | None = None,
+    limit: RowLimit | None = None,
     format: Format = "table",
     json: bool = False,
     data: DataOptions = DataOptions(),
@@ -85,6 +82,8 @@ def requests(
     ----------
     since
         A date or time such as 2026-12-01 (UTC unless it says otherwise), or an age such as 7d or 12h.
+    until
+        The same for the end. A day or a month such as 2026-11 is included.
     seat
         Only this seat.
     limit
@@ -95,23 +94,27 @@ def requests(
         The same as --format json.
     """
     format = "json" if json else format
-    shown = limit or (_ROWS_IN_A_TABLE if format == "table" else None)
-    with _ledger(data, seat, since) as (connection, selection):
-        rows = map(Record.to_dict if format == "json" else _flat, list_records(connection, selection, shown))
-        count = print_rows(rows, _TABLE_COLUMNS if format == "table" else _CSV_COLUMNS, format)
-    if not count:
-        _note_none(data)
-    elif count == shown and not limit:
-        note(f"These are the newest {count}. --limit shows more.")
+    show, columns = Record.to_dict if format == "json" else _flat, _TABLE_COLUMNS if format == "table" else _CSV_COLUMNS
+    with data.reading() as connection:
+        selection = ledger.read_selection(connection, given(seat=seat, since=since, until=until))
+        if not print_newest(partial(list_records, connection, selection), show, columns, format, limit):
+            _note_none(data)
 
 
-@contextmanager
-def _ledger(data: DataOptions, seat: str | None, since: str | None) -> Iterator[tuple[sa.Connection, Selection]]:
-    start = None if since is None else read_since(since)
+def prune(*, before: str, data: DataOptions = DataOptions()) -> None:
+    """Delete old records for good. Totals and budgets stay as they are.
+
+    Parameters
+    ----------
+    before
+        The first day to keep, such as 2026-12-01 (UTC), or an age such as 90d. Only whole days are deleted.
+    """
     with data.store() as store:
         mark_interrupted(store)
-        with store.reading() as connection:
-            yield connection, Selection(None if seat is None else find_seat(connection, seat).id, start)
+        pruned = ledger.prune(store, operator_name(), {"before": before})
+    note(
+        f"Records from before {pruned.before:%Y-%m-%d} that were deleted: {pruned.records:,}. The totals are unchanged."
+    )
 
 
 def _flat(record: Record) -> Row:
@@ -126,3 +129,12 @@ def _flat(record: Record) -> Row:
 
 def _note_none(data: DataOptions) -> None:
     note(f"No such requests are recorded in {data.settings().data_dir}")
+
+
+def _note_total(connection: sa.Connection, selection: Selection) -> None:
+    totals = usage_in_all(connection, selection)
+    amounts = totals.cost_usd, totals.estimated_cost_usd, totals.recovery_cost_usd
+    cost, estimated, recovery = (for_people(Decimal(amount or 0)) for amount in amounts)
+    note(f"In all {cost}, of which {estimated} is estimated and {recovery} went on recovery.")
+    if totals.unpriced:
+        note(f"Requests that were recorded by a version without prices, and have no cost: {totals.unpriced:,}.")

@@ -1,18 +1,27 @@
 """`tailrace seats`."""
 
-from cyclopts import App
-from msgspec.structs import asdict
+from typing import Annotated
 
-from tailrace.accounts.seats import SeatSummary, list_seats
-from tailrace.cli.data_options import DataOptions
+from cyclopts import App, Parameter
+
+from tailrace.accounts.keys import count_active_keys
+from tailrace.accounts.limits import Limits
+from tailrace.accounts.seats import list_seats
+from tailrace.admin.seats import change_seat, ensure_seat, show_seat
+from tailrace.cli.data_options import DataOptions, given
 from tailrace.cli.tables import Format, note, print_rows
+from tailrace.prices.money import for_people
+from tailrace.problems import BadInput
+from tailrace.store.paging import WHOLE
 
-seats = App(name="seats", help="List seats.")
+seats = App(name="seats", help="List seats, set their limits and suspend them.")
+
+_COLUMNS = ["name", "created_at", "active_keys", *Limits.__struct_fields__, "spent_usd", "resets_at"]
 
 
 @seats.command(name="list")
 def list_(*, format: Format = "table", json: bool = False, data: DataOptions = DataOptions()) -> None:
-    """List the seats, each with the number of its keys that work.
+    """List the seats, with their limits and what they have spent in the present period.
 
     Parameters
     ----------
@@ -21,7 +30,89 @@ def list_(*, format: Format = "table", json: bool = False, data: DataOptions = D
     json
         The same as --format json.
     """
-    with data.store() as store, store.reading() as connection:
-        found = list_seats(connection)
-    if not print_rows(map(asdict, found), SeatSummary.__struct_fields__, "json" if json else format):
-        note(f"There are no seats in {store.data_dir}")
+    with data.reading() as connection:
+        rows = (show_seat(connection, seat) for seat in list_seats(connection, WHOLE))
+        if not print_rows(rows, _COLUMNS, "json" if json else format):
+            note(f"There are no seats in {data.settings().data_dir}")
+
+
+@seats.command(name="set")
+def set_(
+    name: str,
+    /,
+    *,
+    budget: str | None = None,
+    period: str | None = None,
+    concurrency: str | None = None,
+    rpm: str | None = None,
+    models: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    data: DataOptions = DataOptions(),
+) -> None:
+    """Set a seat's limits. Those that are left out stay as they are.
+
+    Parameters
+    ----------
+    name
+        The seat. A new name makes a new seat.
+    budget
+        The US dollars that it may spend in each period, or `none`.
+    period
+        day, week or month, in UTC. A new seat's is month.
+    concurrency
+        How many of its requests may run at once, or `none`.
+    rpm
+        How many requests it may start in any minute, or `none`.
+    models
+        The models that it may use, such as claude-haiku-5-5,claude-sonnet-*, or `all`.
+    """
+    if not (changes := given(budget_usd=budget, period=period, concurrency=concurrency, rpm=rpm, models=models)):
+        raise BadInput("there is nothing to change; give --budget, --period, --concurrency, --rpm or --models")
+    with data.changing() as operator:
+        seat = change_seat(operator, ensure_seat(operator, name).name, changes)
+        has_keys = count_active_keys(operator.connection, seat)
+    note(f"Seat {seat.name} has {_in_words(seat.limits)}.")
+    if not has_keys:
+        note("It has no keys, so check its name with `tailrace seats list`, or make one with `tailrace keys create`.")
+    if "models" in changes:
+        known = data.settings().prices().models
+        for model in seat.limits.models or ():
+            if not any(map(Limits(models=(model,)).allows, known)):
+                note(f"{model} matches no model that `tailrace prices` lists.")
+
+
+@seats.command
+def suspend(name: str, /, *, data: DataOptions = DataOptions()) -> None:
+    """Refuse a seat's new requests. Its keys stay, and its running answers finish.
+
+    Parameters
+    ----------
+    name
+        The seat.
+    """
+    with data.changing() as operator:
+        seat = change_seat(operator, name, {"suspended": True})
+    note(f"Seat {seat.name} is suspended. `tailrace seats resume` undoes that.")
+
+
+@seats.command
+def resume(name: str, /, *, data: DataOptions = DataOptions()) -> None:
+    """End a seat's suspension.
+
+    Parameters
+    ----------
+    name
+        The seat.
+    """
+    with data.changing() as operator:
+        seat = change_seat(operator, name, {"suspended": False})
+    note(f"Seat {seat.name} may make requests.")
+
+
+def _in_words(limits: Limits) -> str:
+    parts = [
+        "no budget" if limits.budget is None else f"a budget of {for_people(limits.budget)} a {limits.period}",
+        limits.concurrency and f"at most {limits.concurrency:,} at once",
+        limits.rpm and f"at most {limits.rpm:,} a minute",
+        limits.models and f"only {' and '.join(limits.models)}",
+    ]
+    return ", ".join(part for part in parts if part)

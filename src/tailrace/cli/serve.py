@@ -5,7 +5,10 @@ import logging
 import shlex
 import sys
 
-from tailrace.accounts.keys import create_key, list_keys
+from tailrace.accounts.keys import count_active_keys
+from tailrace.admin.audit import Operator
+from tailrace.admin.keys import create_key
+from tailrace.admin.tokens import create_admin_token
 from tailrace.cli.data_options import DataOptions
 from tailrace.hosting import run_until_stopped
 from tailrace.problems import BadInput
@@ -50,30 +53,35 @@ def serve(
 
 
 def _serve(settings: Settings) -> None:
-    upstreams = upstreams_from(settings)
+    upstreams, prices = upstreams_from(settings), settings.prices()
     addresses = ", then ".join(upstream.base_url for upstream in upstreams)
 
     def announce(url: str) -> None:
         with store.reading() as connection:
-            has_keys = any(not key.revoked_at for key in list_keys(connection))
+            has_keys = count_active_keys(connection) > 0
         _say(f"Tailrace is listening on {url} and calls {addresses}. Its data is in {store.data_dir}")
         if not has_keys:
             _say("It has no keys yet. `tailrace keys create --seat NAME` makes one, which works at once.")
 
     with Store(settings.data_dir) as store:
-        run_until_stopped(serving(settings, store, upstreams), announce)
+        run_until_stopped(serving(settings, store, upstreams, prices), announce)
 
 
 def _serve_demo(settings: Settings) -> None:
     def announce(url: str) -> None:
         with store.writing() as connection:
-            key = create_key(connection, "demo").key
+            operator = Operator("demo", connection)
+            key, token = (
+                create_key(operator, {"seat": "demo"}).key,
+                create_admin_token(operator, {"name": "demo"}).token,
+            )
         _say(f"Tailrace is listening on {url} and calls the simulator, which is not a model.")
         _say("Paste this into another terminal:\n")
         headers = (f"x-api-key: {key}", "anthropic-version: 2023-06-01", "content-type: application/json")
         options = [word for header in headers for word in ("-H", header)]
         print(shlex.join(["curl", "-N", f"{url}/v1/messages", *options, "-d", _DEMO_BODY]), flush=True)
         _say('\nChange "Hi" to "[cut]" to see a broken answer finished. `tailrace requests --demo` shows the records.')
+        _say(f"The admin token for {url}/tailrace/admin/seats is {token}")
         _say("Ctrl-C stops the demo.")
 
     with Store(settings.data_dir) as store:

@@ -3,22 +3,52 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal
+from decimal import Decimal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
+from cyclopts import Parameter, validators
 from rich.cells import cell_len
 
+from tailrace.store.paging import Listing, Page
 from tailrace.text import one_line, spreadsheet_cell
 
 Format = Literal["table", "json", "csv"]
 Row = Mapping[str, Any]
+RowLimit = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10**12))]
+
+_T = TypeVar("_T")
+_ROWS_IN_A_TABLE = 50
+_SHORT_HEADINGS = {
+    "cache_creation_input_tokens": "cache_write",
+    "cache_read_input_tokens": "cache_read",
+    "estimated_cost_usd": "est. usd",
+    "recovery_cost_usd": "recovery_usd",
+    "cache_hit_rate": "cache_hits",
+    "mean_first_token_ms": "first_token_ms",
+}
+_SMALLEST_SHOWN = Decimal("0.0001")
 
 
 def print_rows(rows: Iterable[Row], columns: Sequence[str], format: Format) -> int:
     """Returns how many there were. JSON holds every field of a row, and the others hold `columns`."""
     return {"table": _print_table, "json": _print_json, "csv": _print_csv}[format](rows, columns)
+
+
+def print_newest(
+    listing: Callable[[Page], Listing[_T]],
+    show: Callable[[_T], Row],
+    columns: Sequence[str],
+    format: Format,
+    limit: int | None,
+) -> int:
+    found = listing(Page(limit or (_ROWS_IN_A_TABLE if format == "table" else None)))
+    count = print_rows(map(show, found), columns, format)
+    if found.next and not limit:
+        note(f"These are the newest {count}. --limit shows more.")
+    return count
 
 
 def note(message: str) -> None:
@@ -52,18 +82,23 @@ def _csv_cell(value: Any) -> Any:
 
 def _print_table(rows: Iterable[Row], columns: Sequence[str]) -> int:
     # A line is never wrapped or cut, so that an id can be copied and grep sees a whole row.
-    values = [[row[column] for column in columns] for row in rows]
+    values = [[_typed(column, row[column]) for column in columns] for row in rows]
     lines = [[_heading(column) for column in columns], *([_table_cell(value) for value in row] for row in values)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    numeric = [any(type(row[index]) is int for row in values) for index in range(len(columns))]
+    numeric = [any(type(row[index]) in (int, float, Decimal) for row in values) for index in range(len(columns))]
     for line in lines:
         print("  ".join(map(_padded, line, widths, numeric)).rstrip())
     return len(values)
 
 
+def _typed(column: str, value: Any) -> Any:
+    return Decimal(value) if value and column.endswith("_usd") else value
+
+
 def _heading(column: str) -> str:
-    short = {"cache_creation_input_tokens": "cache_write", "cache_read_input_tokens": "cache_read"}
-    return short.get(column, column).removesuffix("_tokens").replace("_at", " (utc)").replace("_", " ").upper()
+    return (
+        _SHORT_HEADINGS.get(column, column).removesuffix("_tokens").replace("_at", " (utc)").replace("_", " ").upper()
+    )
 
 
 def _table_cell(value: Any) -> str:
@@ -76,6 +111,10 @@ def _table_cell(value: Any) -> str:
             return "yes" if value else "no"
         case int():
             return f"{value:,}"
+        case float():
+            return f"{value:.0%}"
+        case Decimal():
+            return f"<{_SMALLEST_SHOWN}" if 0 < value < _SMALLEST_SHOWN else f"{value:,.4f}"
         case datetime():
             return f"{value:%Y-%m-%d %H:%M:%S}"
     return one_line(str(value))

@@ -6,6 +6,9 @@ import httpx2
 
 from tailrace.client.exchange import CLOSED_EARLY, Exchange
 from tailrace.metering.attempt import Attempt
+from tailrace.prices.cost import Cost
+from tailrace.prices.price_list import Prices, list_prices
+from tailrace.prices.tariff import Tariff
 from tailrace.protocol.blocks import TextBlock
 from tailrace.protocol.builder import MessageBuilder
 from tailrace.protocol.deltas import InputJSONDelta, TextDelta
@@ -45,12 +48,17 @@ class BaseStream:
 
     @property
     def attempts(self) -> list[Attempt]:
-        return self._exchange.attempts()
+        return [meter.reading() for meter in self._exchange.meters()]
 
     @property
     def usage(self) -> Tokens:
         """The sum over all attempts, which is what is billed."""
         return Tokens.total(attempt.usage for attempt in self.attempts)
+
+    def cost(self, prices: Prices | None = None) -> Cost:
+        """Of all attempts so far."""
+        tariff = Tariff(prices or list_prices())
+        return Cost.of(line for meter in self._exchange.meters() for line in tariff.cost_of(meter.billable()).lines)
 
     @property
     def time_to_first_token(self) -> float | None:

@@ -12,13 +12,13 @@ from tailrace.client.call import Call
 from tailrace.client.leg import Leg
 from tailrace.client.options import Options
 from tailrace.client.resumption import Resumption
-from tailrace.metering.attempt import Attempt
+from tailrace.metering.meter import Meter
 from tailrace.protocol.additions import IDEMPOTENCY_KEY, REQUEST_ID
-from tailrace.protocol.document import check_finished, read_envelope, read_object
+from tailrace.protocol.document import check_finished, read_object
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.events import PING, ContentBlockDelta, Piece, Ping, size_of
 from tailrace.protocol.runs import Lane
-from tailrace.recovery.fault import Ending, Fault, Prospect
+from tailrace.recovery.fault import WORTH_RETRYING, Ending, Fault, Prospect
 from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.machine import Recovery
 from tailrace.recovery.policy import Mode
@@ -71,11 +71,11 @@ class Exchange:
         through_gateway = any(REQUEST_ID in leg.headers for leg in self.legs)
         return self._recovery.approximate or (None if through_gateway else False)
 
-    def attempts(self) -> list[Attempt]:
+    def meters(self) -> list[Meter]:
         with self._lane_lock:
             if self._lane:
                 self._observe(self._lane.news())
-        return [leg.meter.reading() for leg in self.legs]
+        return [leg.meter for leg in self.legs]
 
     def error(self) -> StreamError | None:
         """The failure as a client raises it."""
@@ -103,7 +103,9 @@ class Exchange:
         (leg := self.legs[-1]).note_response(response)
         self.streaming = self._call.body.stream and not leg.refused
         if REQUEST_ID in leg.headers:
-            self._recovery.make_no_more_attempts()
+            # The gateway has made every attempt that is worth making, unless the seat's own limit kept it from any.
+            if not (response.status_code == 429 and WORTH_RETRYING.items() <= leg.headers.items()):
+                self._recovery.make_no_more_attempts()
             self.resumption = Resumption.offered_by(response, self._options) if self.streaming else None
         elif self.streaming and self._key_is_ours:
             # This is no gateway, and another kind of server might answer the key with the same cut stream.
@@ -195,7 +197,7 @@ class Exchange:
             if not self.streaming:
                 self.fields = read_object(bytes(leg.document))
                 if self._call.generates:
-                    leg.meter.add_document(read_envelope(self.fields), len(leg.document))
+                    leg.meter.add_document(self.fields, len(leg.document))
                     check_finished(self.fields)
             self._recovery.finish()
         except StreamError as error:

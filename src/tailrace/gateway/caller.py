@@ -8,7 +8,6 @@ from aiohttp import web
 
 from tailrace.gateway.connection import Connection
 from tailrace.gateway.faults import caller_left, database_is_down
-from tailrace.gateway.responses import JSON_HEADERS, STREAM_HEADERS
 from tailrace.gateway.sink import Sink
 from tailrace.ledger.entry import Entry
 from tailrace.platforms.anthropic import headers_for_caller
@@ -16,6 +15,7 @@ from tailrace.protocol.additions import REQUEST_ID
 from tailrace.protocol.events import PING, Piece, bytes_of
 from tailrace.recovery.fault import Fault
 from tailrace.recovery.machine import Recovery
+from tailrace.web.responses import JSON_HEADERS, STREAM_HEADERS
 
 
 class Caller(Sink):

@@ -8,13 +8,13 @@ from aiohttp import web
 
 from tailrace.gateway.connection import Connection, StuckReaderWatch
 from tailrace.gateway.faults import database_is_down
-from tailrace.gateway.responses import STREAM_HEADERS
 from tailrace.gateway.services import Services
 from tailrace.protocol.additions import LAST_EVENT_ID, REQUEST_ID, RESUMABLE
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.events import PING
 from tailrace.store.database import StoreError
 from tailrace.streams.stream import Stream
+from tailrace.web.responses import STREAM_HEADERS
 
 _POSITION = re.compile(r"[0-9]{1,18}")
 # A browser would keep the answer on disk, and make a second tab wait for the first.

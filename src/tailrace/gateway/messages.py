@@ -7,24 +7,23 @@ from functools import partial
 from aiohttp import web
 
 from tailrace.accounts.principal import Principal
+from tailrace.accounts.refusals import Refusal
 from tailrace.accounts.start_rules import check_start
 from tailrace.gateway.caller import Caller
 from tailrace.gateway.connection import StuckReaderWatch
 from tailrace.gateway.faults import caller_left, database_is_down, outcome_of, shutting_down
 from tailrace.gateway.following import follow, position_in
 from tailrace.gateway.intake import (
-    Limit,
     asks_for_resumable,
     call_for,
     idempotency_key_in,
     policy_for,
-    read_body,
 )
 from tailrace.gateway.log_sink import LogSink
 from tailrace.gateway.pump import Pump
 from tailrace.gateway.pumps import Pumps
-from tailrace.gateway.responses import error_response
 from tailrace.gateway.services import Services
+from tailrace.gateway.ticket import Ticket
 from tailrace.ledger.entry import Entry
 from tailrace.ledger.record import Outcome
 from tailrace.protocol.additions import IDEMPOTENCY_KEY, REQUEST_ID
@@ -35,14 +34,19 @@ from tailrace.recovery.machine import Recovery
 from tailrace.store.database import StoreError
 from tailrace.streams.stored import Claim
 from tailrace.streams.stream import Stream
+from tailrace.web.requests import Limit, read_body
+from tailrace.web.responses import error_response
 
 
 class MessageRequest:
     def __init__(self, request: web.Request, principal: Principal, services: Services, pumps: Pumps) -> None:
         self._request, self._principal, self._services, self._pumps = request, principal, services, pumps
         key = principal.key
-        self._entry = Entry(key.seat_id, key.seat, key.id, request.headers.get("x-claude-code-session-id"))
+        session_id = request.headers.get("x-claude-code-session-id")
+        self._entry = Entry(key.seat_id, key.seat, key.id, session_id, services.tariffs)
+        self._ticket = Ticket(services.admission, principal, self._entry)
         self._position = 0
+        self._refusal: Refusal | None = None
 
     async def answer(self) -> web.StreamResponse:
         entry, ledger = self._entry, self._services.ledger
@@ -54,14 +58,20 @@ class MessageRequest:
         if IDEMPOTENCY_KEY not in self._request.headers:
             ledger.note(entry)
         try:
-            claim = await self._admit()
+            claim = await self._read()
+            await self._admit()
         except APIError as error:
             return await self._refuse(error)
+        except StoreError:
+            return await self._refuse(database_is_down().error)
         except BaseException:
             fault = shutting_down() if self._pumps.stopping else caller_left()
             entry.settle(outcome_of(fault), fault.error.status, fault.error)
             ledger.note(entry)
             raise
+        # A repeat costs nothing, so no limit keeps it from its stream.
+        if self._refusal and not (claim and claim.idempotency_digest):
+            return await self._refuse(self._refusal.error, self._refusal.headers)
         if claim is None:
             return await self._answer_directly()
         opening = asyncio.create_task(self._open_stream(claim))
@@ -78,7 +88,7 @@ class MessageRequest:
             return opened
         return await follow(self._request, opened, self._position, self._services)
 
-    async def _admit(self) -> Claim | None:
+    async def _read(self) -> Claim | None:
         """Returns a claim if the stream is to be resumable."""
         request, principal, settings = self._request, self._principal, self._services.settings
         policy, token = policy_for(request, principal.key, settings), principal.token
@@ -98,18 +108,33 @@ class MessageRequest:
         self._position = position_in(request)
         return principal.claim(self._entry.id, idempotency_key_in(request), body.data)
 
+    async def _admit(self) -> None:
+        # Only a repeat can name an event.
+        if self._position:
+            return
+        await self._ticket.refresh()
+        self._refusal = self._ticket.take(self._recovery.attempt)
+        if self._refusal and await self._pumps.wait_if_left(self._ticket.account.holds):
+            self._refusal = self._ticket.take(self._recovery.attempt)
+
     async def _refuse(self, error: APIError, headers: Mapping[str, str] = {}) -> web.Response:
         self._entry.settle(Outcome.FAILED, error.status, error)
         await self._services.ledger.commit(self._entry)
         return error_response(error, {REQUEST_ID: self._entry.id, **headers})
 
     async def _open_stream(self, claim: Claim) -> Stream | web.Response:
+        stream = None
         try:
-            stream = await self._services.streams.open(claim, may_be_new=not self._position)
+            stream = await self._services.streams.open(claim, may_be_new=not (self._position or self._refusal))
         except APIError as error:
             return await self._refuse(error)
         except StoreError:
             return await self._refuse(database_is_down().error)
+        finally:
+            if not (stream and stream.row.id == claim.id):
+                self._ticket.give_back()
+        if stream is None and self._refusal:
+            return await self._refuse(self._refusal.error, self._refusal.headers)
         if stream is None:
             return await self._refuse(APIError.new(400, "The request names an event, but repeats no earlier request."))
         # An expired stream has no digest left, and is reported as expired.
@@ -117,7 +142,7 @@ class MessageRequest:
             return await self._refuse(APIError.new(409, f"That {IDEMPOTENCY_KEY} came with another body."), FUTILE)
         if stream.row.id == claim.id:
             sink = LogSink(self._services, self._entry, self._recovery, stream)
-            self._pumps.start(pump := Pump(self._services, self._entry, self._call, self._recovery, sink))
+            self._pumps.start(pump := Pump(self._services, self._ticket, self._call, self._recovery, sink))
             sink.watch(pump.interrupt)
         return stream
 
@@ -125,7 +150,7 @@ class MessageRequest:
         """Stay with the caller while the pump works. aiohttp cancels this when the caller leaves."""
         entry, settings = self._entry, self._services.settings
         caller = Caller(self._request, entry, self._recovery, partial(self._services.ledger.ensure_stored, entry))
-        self._pumps.start(pump := Pump(self._services, entry, self._call, self._recovery, caller))
+        self._pumps.start(pump := Pump(self._services, self._ticket, self._call, self._recovery, caller))
 
         def drop(*how: str) -> None:
             pump.interrupt(caller_left(*how))

@@ -8,15 +8,16 @@ from contextlib import suppress
 from tailrace.gateway.faults import database_is_down, forget_frames, log_fault, our_own_mistake, outcome_of
 from tailrace.gateway.services import Services
 from tailrace.gateway.sink import Sink
+from tailrace.gateway.ticket import Ticket
 from tailrace.gateway.upstream import Call
 from tailrace.gateway.upstream_response import UpstreamResponse
 from tailrace.gateway.watchdog import Watchdog
-from tailrace.ledger.entry import Entry
 from tailrace.metering.meter import Meter
-from tailrace.protocol.document import check_finished, read_envelope
+from tailrace.protocol.document import check_finished
 from tailrace.protocol.errors import StreamError
 from tailrace.recovery.fault import Ending, Fault
 from tailrace.recovery.machine import SECONDS_TO_LINGER, Recovery, Send
+from tailrace.recovery.table import Method
 
 _log = logging.getLogger("tailrace.gateway")
 
@@ -24,8 +25,8 @@ _log = logging.getLogger("tailrace.gateway")
 class Pump:
     """It is interrupted, never cancelled, so that every way out passes through the settling."""
 
-    def __init__(self, services: Services, entry: Entry, call: Call, recovery: Recovery, sink: Sink) -> None:
-        self.entry, self.sink = entry, sink
+    def __init__(self, services: Services, ticket: Ticket, call: Call, recovery: Recovery, sink: Sink) -> None:
+        self.entry, self.sink, self._ticket = ticket.entry, sink, ticket
         self._services, self._call, self._recovery = services, call, recovery
         self.stream = recovery.attempt.body.stream
         settings = services.settings
@@ -54,6 +55,8 @@ class Pump:
         """Returns the next attempt, or None once the answer is whole."""
         if attempt.delay:
             await self._watchdog.sleep(attempt.delay)
+        if attempt.method is not Method.FIRST:
+            await self._ticket.renew(attempt)
         meter = self.entry.start_attempt(attempt)
         self._services.ledger.note(self.entry)
         try:
@@ -108,7 +111,7 @@ class Pump:
 
     async def _fetch_message(self, response: UpstreamResponse, meter: Meter) -> None:
         document, fields = await response.read_document(self._services.settings.max_body_size)
-        meter.add_document(read_envelope(fields), len(document))
+        meter.add_document(fields, len(document))
         check_finished(fields)
         self._document = document
 

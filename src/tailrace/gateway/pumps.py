@@ -1,6 +1,7 @@
 """The pumps that are running, each in a task of its own."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Self
 
 from tailrace.gateway.faults import shutting_down
@@ -37,7 +38,9 @@ class Pumps:
         for pump, _ in self._running.values():
             pump.interrupt(shutting_down())
 
-    async def wait_if_left(self, request_id: str) -> None:
-        """A caller that has just hung up may ask for the record before its pump has noticed."""
-        if (running := self._running.get(request_id)) and running[0].sink.gone:
-            await asyncio.wait([running[1]])
+    async def wait_if_left(self, request_ids: Iterable[str]) -> bool:
+        """A caller that has just hung up may be back before its pump has noticed. Returns whether one had."""
+        running = filter(None, map(self._running.get, request_ids))
+        if left := [task for pump, task in running if pump.sink.gone]:
+            await asyncio.wait(left)
+        return bool(left)

@@ -5,13 +5,16 @@ import logging
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tailrace.accounts.refusals import Refusal
 from tailrace.gateway.faults import database_is_down, our_own_mistake
-from tailrace.gateway.responses import error_response
+from tailrace.problems import BadInput, Conflict, NotFound
 from tailrace.protocol.api_error import APIError
 from tailrace.store.database import StoreError
 from tailrace.text import one_line
+from tailrace.web.responses import error_response
 
 _MAX_PATH = 200
+_MAX_MESSAGE = 1000
 
 _log = logging.getLogger("tailrace.gateway")
 
@@ -22,6 +25,11 @@ async def in_error_envelope(request: web.Request, handler: Handler) -> web.Strea
         return await handler(request)
     except APIError as error:
         return error_response(error)
+    except Refusal as refusal:
+        return error_response(refusal.error, refusal.headers)
+    except (BadInput, NotFound, Conflict) as problem:
+        status = 404 if isinstance(problem, NotFound) else 409 if isinstance(problem, Conflict) else 400
+        return error_response(APIError.new(status, one_line(str(problem), _MAX_MESSAGE)))
     except web.HTTPMethodNotAllowed as error:
         allowed = error.headers["Allow"]
         return error_response(APIError.new(405, f"This route takes {allowed}."), {"Allow": allowed})
@@ -40,6 +48,8 @@ def _no_such_route(path: str) -> APIError:
         advice = "This client adds /v1 itself, so take /v1 off its base URL."
     elif path.startswith(("/messages", "/models")):
         advice = "This client does not add /v1, so end its base URL in /v1."
+    elif path.startswith("/tailrace/admin"):
+        advice = "Under /tailrace/admin/ are seats, keys, usage, requests, prices, prune, tokens and audit."
     else:
         advice = "It serves /v1/messages, /v1/messages/count_tokens and /v1/models."
     return APIError.new(404, f"This Tailrace gateway has no route {one_line(path, _MAX_PATH)}. {advice}")

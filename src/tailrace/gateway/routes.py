@@ -2,17 +2,19 @@
 
 from aiohttp import web
 
-from tailrace.accounts.keys import Key
-from tailrace.gateway.intake import credentials_in
+from tailrace.accounts.principal import Principal
+from tailrace.accounts.refusals import suspended
 from tailrace.gateway.messages import MessageRequest
 from tailrace.gateway.pumps import Pumps
-from tailrace.gateway.responses import json_response
 from tailrace.gateway.services import Services
 from tailrace.gateway.unbilled import pass_on
-from tailrace.ledger.reports import find_record
+from tailrace.gateway.usage_route import own_usage
+from tailrace.ledger.lookup import find_record
+from tailrace.ledger.selection import Selection
 from tailrace.protocol.additions import STREAM_ID
 from tailrace.protocol.api_error import APIError
-from tailrace.protocol.strict_json import dumps
+from tailrace.web.requests import credentials_in
+from tailrace.web.responses import encoded_response
 
 
 class Routes:
@@ -26,29 +28,40 @@ class Routes:
             web.get("/v1/models", self._unbilled, allow_head=False),
             web.get("/v1/models/{id:[A-Za-z0-9][A-Za-z0-9._:@-]*}", self._unbilled, allow_head=False),
             web.get(f"/tailrace/v1/requests/{{id:{STREAM_ID}}}", self._record),
+            web.get("/tailrace/v1/usage", self._usage),
             web.get("/healthz", self._health),
         ]
 
-    async def _key_of(self, request: web.Request) -> Key:
-        return (await self._services.authenticator.check(credentials_in(request))).as_key()
+    async def _application(self, request: web.Request) -> Principal:
+        principal = await self._services.authenticator.check(credentials_in(request))
+        principal.require_key()
+        return principal
 
     async def _messages(self, request: web.Request) -> web.StreamResponse:
         principal = await self._services.authenticator.check(credentials_in(request))
         return await MessageRequest(request, principal, self._services, self._pumps).answer()
 
     async def _unbilled(self, request: web.Request) -> web.Response:
-        return await pass_on(request, await self._key_of(request), self._services)
+        principal = await self._application(request)
+        if principal.standing.seat.limits.suspended:
+            raise suspended()
+        return await pass_on(request, principal.key, self._services)
 
     async def _record(self, request: web.Request) -> web.Response:
-        seat_id, request_id = (await self._key_of(request)).seat_id, request.match_info["id"]
-        await self._pumps.wait_if_left(request_id)
+        seat_id, request_id = (await self._application(request)).key.seat_id, request.match_info["id"]
+        await self._pumps.wait_if_left([request_id])
         if entry := self._services.ledger.unsettled(request_id):
             record = entry.snapshot() if entry.seat_id == seat_id else None
         else:
-            record = await self._services.store.read(lambda connection: find_record(connection, request_id, seat_id))
+            record = await self._services.store.read(lambda to: find_record(to, request_id, Selection(seat_id)))
         if record is None:
             raise APIError.new(404, "This seat has no request with that id.")
-        return json_response(dumps(record.to_dict()))
+        return encoded_response(record)
+
+    async def _usage(self, request: web.Request) -> web.Response:
+        account = self._services.admission.account((await self._application(request)).standing)
+        await self._pumps.wait_if_left(account.holds)
+        return await own_usage(request, account, self._services)
 
     async def _health(self, _: web.Request) -> web.Response:
-        return json_response(dumps({"status": "ok"}))
+        return encoded_response({"status": "ok"})

@@ -1,10 +1,13 @@
 """What every request works with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tailrace.accounts.admission import Admission
 from tailrace.accounts.authenticator import Authenticator
 from tailrace.gateway.upstream import UpstreamClient
 from tailrace.ledger.writer import LedgerWriter
+from tailrace.prices.tariff import Tariff
 from tailrace.recovery.fleet import Fleet
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
@@ -16,6 +19,9 @@ class Services:
     settings: Settings
     store: Store
     authenticator: Authenticator
+    admission: Admission
+    tariffs: Mapping[str, Tariff]
+    """By the upstream's name."""
     ledger: LedgerWriter
     streams: StreamLog
     upstreams: UpstreamClient

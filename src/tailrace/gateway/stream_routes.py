@@ -1,25 +1,21 @@
 """The routes of resumable streams, and of the tokens that let a browser use them."""
 
-from functools import partial
-
-import msgspec
 from aiohttp import web
 
-from tailrace.accounts.keys import digest_of
 from tailrace.accounts.principal import Principal
-from tailrace.accounts.tokens import TOKEN_PREFIX, create_token, read_terms
+from tailrace.accounts.secret import TOKEN_PREFIX, digest_of
+from tailrace.accounts.tokens import create_token, read_terms
 from tailrace.gateway.faults import cancelled
 from tailrace.gateway.following import check_kept, check_within_reach, follow, position_in
-from tailrace.gateway.intake import Limit, credentials_in, read_body
 from tailrace.gateway.pumps import Pumps
-from tailrace.gateway.responses import json_response
 from tailrace.gateway.services import Services
 from tailrace.protocol.additions import STREAM_ID, STREAMS_PATH, TOKENS_PATH
 from tailrace.protocol.api_error import APIError
 from tailrace.streams.stream import Stream
+from tailrace.web.requests import SMALL_BODY, credentials_in, read_body
+from tailrace.web.responses import encoded_response
 
 _STREAM = f"{STREAMS_PATH}/{{id:{STREAM_ID}}}"
-_TERMS_LIMIT = Limit(64 * 1024, "this route's")
 
 
 class StreamRoutes:
@@ -48,20 +44,20 @@ class StreamRoutes:
         while not stream.outcome:
             check_within_reach(stream, self._services)
             await stream.change()
-        return json_response(msgspec.json.encode({"id": stream.row.id, "outcome": stream.outcome}))
+        return encoded_response({"id": stream.row.id, "outcome": stream.outcome})
 
     async def _token(self, request: web.Request) -> web.Response:
         principal = await self._check(credentials_in(request))
-        key = principal.as_key()
-        terms = read_terms(await read_body(request, self._services.settings, _TERMS_LIMIT))
+        principal.require_key()
+        terms = read_terms(await read_body(request, self._services.settings, SMALL_BODY))
         if terms.stream:
             stream = await self._stream_of(principal, terms.stream)
             if terms.user and stream.row.user_digest != digest_of(terms.user):
                 raise APIError.new(404, "That user did not start that stream.")
             check_kept(stream, self._services)
-        token, expires_at = await self._services.store.write(partial(create_token, key_id=key.id, terms=terms))
+        token, expires_at = await self._services.store.write(lambda to: create_token(to, principal.key.id, terms))
         made = {"token": token, "scope": terms.scopes, "expires_at": expires_at, "expires_in": terms.expires_in}
-        return json_response(msgspec.json.encode(made))
+        return encoded_response(made)
 
     async def _reader_of(self, request: web.Request) -> Principal:
         in_url = request.query.get("token", "").strip()

@@ -6,8 +6,7 @@ from aiohttp import web
 
 from tailrace.accounts.keys import Key
 from tailrace.gateway.faults import forget_frames, log_fault
-from tailrace.gateway.intake import call_for, policy_for, read_body
-from tailrace.gateway.responses import error_response, json_response
+from tailrace.gateway.intake import call_for, policy_for
 from tailrace.gateway.services import Services
 from tailrace.gateway.watchdog import Watchdog
 from tailrace.platforms.anthropic import headers_for_caller
@@ -15,6 +14,8 @@ from tailrace.protocol.request import RequestBody
 from tailrace.recovery.fault import Fault
 from tailrace.recovery.question import Question
 from tailrace.recovery.retries import Retries
+from tailrace.web.requests import read_body
+from tailrace.web.responses import error_response, json_response
 
 
 async def pass_on(request: web.Request, key: Key, services: Services) -> web.Response:

@@ -1,14 +1,19 @@
 """The record of a request that is still running."""
 
-import secrets
 import time
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from decimal import Decimal
 
 from msgspec.structs import replace
 
+from tailrace.ledger.priced import PricedAttempt
 from tailrace.ledger.record import Outcome, Record
 from tailrace.metering.attempt import RecordedError, as_name
 from tailrace.metering.meter import Meter
+from tailrace.prices.cost import Cost
+from tailrace.prices.money import exact, total
+from tailrace.prices.tariff import Tariff
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.request import RequestBody
@@ -16,15 +21,21 @@ from tailrace.protocol.usage import Tokens
 from tailrace.recovery.fault import Ending
 from tailrace.recovery.machine import Send
 from tailrace.recovery.policy import Mode
+from tailrace.store.ids import new_id
 
 
 class Entry:
-    def __init__(self, seat_id: int, seat: str, key_id: str, session_id: str | None) -> None:
-        # Ids that rise with time are added at the end of the table's index.
-        self.id = f"trq_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
+    def __init__(
+        self, seat_id: int, seat: str, key_id: str, session_id: str | None, tariffs: Mapping[str, Tariff]
+    ) -> None:
+        self.id = new_id("trq")
         self.seat_id = seat_id
         self.stored = False
         """Whether the record has been committed with an attempt in it."""
+        self.tariffs = tariffs
+        """By the upstream's name."""
+        self.when_settled: Callable[[Record], None] | None = None
+        """Called once, before the settled record can be written or the caller gets its last byte."""
         self._record = Record(
             id=self.id, created_at=datetime.now(UTC), seat=seat, key_id=key_id, session_id=as_name(session_id)
         )
@@ -39,6 +50,14 @@ class Entry:
     @property
     def age(self) -> float:
         return time.monotonic() - self._started
+
+    @property
+    def calling(self) -> bool:
+        return bool(self._meters) and self._meters[-1].ending is None
+
+    def cost(self, tokens_ahead: int = 0) -> Decimal:
+        """So far, or after up to that many more tokens of output."""
+        return total(self._cost_of(meter, tokens_ahead).usd for meter in self._meters)
 
     def note_request(self, body: RequestBody, mode: Mode, *, resumable: bool) -> None:
         self._record.recovery, self._record.resumable = mode, resumable
@@ -66,11 +85,15 @@ class Entry:
         self._record.error = RecordedError.of(error)
         # The meters hold the request's body, which must not stay in memory while a row waits for the database.
         self._record, self._meters = self.snapshot(), []
+        when_settled, self.when_settled = self.when_settled, None
+        if when_settled:
+            when_settled(self._record)
 
     def snapshot(self) -> Record:
         if not self._meters:
             return self._record
-        attempts = [meter.reading() for meter in self._meters]
+        costs = [self._cost_of(meter) for meter in self._meters]
+        attempts = [PricedAttempt.of(meter.reading(), cost) for meter, cost in zip(self._meters, costs, strict=True)]
         used = (meter for meter in reversed(self._meters) if meter.ending is not Ending.UNJOINABLE)
         message = next((meter.message for meter in used if meter.message), None)
         return replace(
@@ -80,8 +103,14 @@ class Entry:
             repairs=sorted({repair for repairs in self._repairs for repair in repairs}),
             usage=Tokens.total(attempt.usage for attempt in attempts),
             estimated=any(attempt.estimated for attempt in attempts),
+            cost_usd=exact(total(cost.usd for cost in costs)),
+            estimated_cost_usd=exact(total(line.usd for cost in costs for line in cost.lines if line.estimated)),
+            recovery_cost_usd=exact(total(cost.usd for cost in costs[:-1])),
             attempts=attempts,
         )
+
+    def _cost_of(self, meter: Meter, tokens_ahead: int = 0) -> Cost:
+        return self.tariffs[meter.upstream].cost_of(meter.billable(tokens_ahead))
 
     def _elapsed_ms(self) -> int:
         return round(self.age * 1000)

@@ -5,11 +5,12 @@ from enum import StrEnum
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
-from tailrace.metering.attempt import Attempt, RecordedError
+from tailrace.ledger.priced import PricedAttempt
+from tailrace.metering.attempt import RecordedError
 from tailrace.protocol.usage import Tokens
 from tailrace.recovery.policy import Mode
+from tailrace.store.paging import Row, columns_of
 
 
 class Outcome(StrEnum):
@@ -41,10 +42,12 @@ class Record(msgspec.Struct, kw_only=True):
     approximate: bool = False
     usage: Tokens = Tokens(0, 0, 0, 0)
     estimated: bool = False
-    cost_usd: str | None = None
+    cost_usd: str | None = "0"
+    estimated_cost_usd: str | None = "0"
+    recovery_cost_usd: str | None = "0"
     first_token_ms: int | None = None
     duration_ms: int | None = None
-    attempts: list[Attempt] = []
+    attempts: list[PricedAttempt] = []
 
     def to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.to_builtins(self)
@@ -53,12 +56,11 @@ class Record(msgspec.Struct, kw_only=True):
 
 def to_row(record: Record) -> dict[str, Any]:
     row: dict[str, Any] = msgspec.to_builtins(record, builtin_types=[datetime])
-    del row["seat"], row["cost_usd"]
+    del row["seat"]
     row.update(row.pop("usage"))
     return row
 
 
-def from_row(row: sa.RowMapping) -> Record:
-    usage = {name: row[name] for name in Tokens.__struct_fields__}
-    fields = {name: row[name] for name in Record.__struct_fields__ if name in row}
-    return msgspec.convert(fields | {"usage": usage}, Record)
+def from_row(row: Row) -> Record:
+    columns = columns_of(row)
+    return msgspec.convert(columns | {"usage": columns}, Record)

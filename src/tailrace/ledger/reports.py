@@ -1,69 +1,124 @@
-"""Reading the ledger: single records, lists and totals."""
+"""Usage over a period: its whole days from the totals, and the rest from records."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import asdict, replace
 
-from tailrace.ledger.record import Outcome, Record, from_row
-from tailrace.protocol.usage import Tokens
-from tailrace.store.tables import requests, seats
+from tailrace.ledger.pruning import pruned_before
+from tailrace.ledger.selection import Selection, midnight_after, midnight_before
+from tailrace.ledger.totals import GROUPS, MEASURES, UNTOTALLED, sum_of
+from tailrace.store.paging import WHOLE, Listing, Page, Row
+from tailrace.store.tables import seats, session_totals, totals
 
 Grouping = Literal["seat", "key", "model", "day", "session"]
 
-_SEAT = seats.c.name.label("seat")
-_RECORDS = sa.select(requests, _SEAT).join_from(requests, seats)
-_GROUPS: dict[Grouping, list[sa.Label[Any]]] = {
-    "seat": [_SEAT],
-    "key": [requests.c.key_id.label("key"), _SEAT],
-    "model": [sa.func.coalesce(requests.c.model, requests.c.requested_model).label("model")],
-    "day": [sa.func.date(requests.c.created_at).label("day")],
-    "session": [requests.c.session_id.label("session"), _SEAT],
+_GROUPED_BY: dict[Grouping, dict[str, str]] = {
+    "seat": {"seat": "seat_id"},
+    "key": {"key": "key_id", "seat": "seat_id"},
+    "model": {"model": "model"},
+    "day": {"day": "day"},
+    "session": {"session": "session_id", "seat": "seat_id"},
 }
-_TOTALS: list[sa.Label[Any]] = [
-    sa.func.count().label("requests"),
-    sa.func.count().filter(requests.c.outcome == Outcome.RECOVERED).label("recovered"),
-    sa.func.count().filter(requests.c.outcome == Outcome.FAILED).label("failed"),
-    sa.func.count().filter(requests.c.estimated).label("estimated"),
-    *(sa.func.sum(requests.c[name]).label(name) for name in Tokens.__struct_fields__),
-    sa.null().label("cost_usd"),
-]
 
 
-class Selection(msgspec.Struct, frozen=True):
-    """Which records a report covers. None means all."""
-
-    seat_id: int | None = None
-    since: datetime | None = None
-
-    def conditions(self) -> Iterator[sa.ColumnElement[bool]]:
-        if self.seat_id is not None:
-            yield requests.c.seat_id == self.seat_id
-        if self.since is not None:
-            yield requests.c.created_at >= self.since
-
-
-def find_record(connection: sa.Connection, request_id: str, seat_id: int) -> Record | None:
-    query = _RECORDS.where(requests.c.id == request_id, requests.c.seat_id == seat_id)
-    row = connection.execute(query).mappings().first()
-    return from_row(row) if row else None
-
-
-def list_records(connection: sa.Connection, selection: Selection, limit: int | None) -> Iterator[Record]:
-    """Newest first."""
-    query = _RECORDS.where(*selection.conditions()).order_by(requests.c.created_at.desc()).limit(limit)
-    return map(from_row, connection.execute(query).mappings())
+class Totals(msgspec.Struct, frozen=True):
+    requests: int = 0
+    recovered: int = 0
+    failed: int = 0
+    estimated: int = 0
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    cache_creation_input_tokens: int | None = 0
+    cache_read_input_tokens: int | None = 0
+    cost_usd: str | None = "0"
+    estimated_cost_usd: str | None = "0"
+    recovery_cost_usd: str | None = "0"
+    cache_hit_rate: float | None = None
+    mean_first_token_ms: int | None = None
+    refused: int = 0
+    unpriced: int = 0
 
 
 def usage_columns(by: Grouping) -> list[str]:
-    return [column.name for column in (*_GROUPS[by], *_TOTALS)]
+    return [*_GROUPED_BY[by], *Totals.__struct_fields__]
 
 
-def usage_totals(connection: sa.Connection, selection: Selection, by: Grouping) -> list[dict[str, Any]]:
+def usage_by(
+    connection: sa.Connection, selection: Selection, by: Grouping, page: Page = WHOLE
+) -> Listing[dict[str, Any]]:
     """One row for each group, with the columns that `usage_columns` names."""
-    group = _GROUPS[by]
-    query = sa.select(*group, *_TOTALS).join_from(requests, seats).where(*selection.conditions())
-    rows = connection.execute(query.group_by(*group).order_by(*group))
-    return [dict(zip(usage_columns(by), row, strict=True)) for row in rows]
+    names = _GROUPED_BY[by]
+    sums = _sums(connection, selection, list(names.values())).subquery()
+    groups = [seats.c.name if shown == "seat" else sums.c[name] for shown, name in names.items()]
+    query = sa.select(*groups, *(sums.c[name] for name in MEASURES))
+    if "seat" in names:
+        query = query.join_from(sums, seats, sums.c.seat_id == seats.c.id)
+    return Listing(connection, query, groups, page, partial(_grouped, list(names)))
+
+
+def usage_in_all(connection: sa.Connection, selection: Selection) -> Totals:
+    return _totals_in(connection.execute(_sums(connection, selection, [])).one())
+
+
+def covered_by_reports(connection: sa.Connection, selection: Selection) -> Selection:
+    """A day that has been pruned can only be counted whole."""
+    since, until, pruned = selection.since, selection.until, pruned_before(connection)
+    if pruned and since and since < pruned:
+        since = midnight_before(since)
+    if pruned and until and until < pruned:
+        until = midnight_after(until)
+    return replace(selection, since=since, until=until)
+
+
+def _sums(connection: sa.Connection, selection: Selection, groups: list[str]) -> sa.Select[*tuple[Any, ...]]:
+    parts = sa.union_all(*_parts(covered_by_reports(connection, selection), groups)).subquery()
+    grouped = [parts.c[name] for name in groups]
+    return sa.select(*grouped, *(sum_of(name, parts.c[name]) for name in MEASURES)).group_by(*grouped)
+
+
+def _parts(selection: Selection, groups: list[str]) -> Iterator[sa.Select[*tuple[Any, ...]]]:
+    values = {name: GROUPS[name] for name in groups} | dict(MEASURES)
+    records = sa.select(*(value.label(name) for name, value in values.items()))
+    since, until = selection.since, selection.until
+    days = replace(selection, since=since and midnight_after(since), until=until and midnight_before(until))
+    if days.since and days.until and days.since >= days.until:
+        yield records.where(*selection.conditions())
+        return
+    yield records.where(UNTOTALLED, *days.conditions())
+    if since != days.since:
+        yield records.where(*replace(selection, until=days.since).conditions())
+    if until != days.until:
+        yield records.where(*replace(selection, since=days.until).conditions())
+    table = session_totals if "session_id" in groups else totals
+    yield sa.select(*(table.c[name] for name in values)).where(*_within(table, days))
+
+
+def _within(table: sa.Table, days: Selection) -> Iterator[sa.ColumnElement[bool]]:
+    if days.seat_id is not None:
+        yield table.c.seat_id == days.seat_id
+    if days.since:
+        yield table.c.day >= days.since.date()
+    if days.until:
+        yield table.c.day < days.until.date()
+
+
+def _grouped(names: list[str], row: Row) -> dict[str, Any]:
+    return {name: value or None for name, value in zip(names, row, strict=False)} | asdict(_totals_in(row))
+
+
+def _totals_in(row: Row) -> Totals:
+    columns = row._mapping
+    if not columns["requests"]:
+        return Totals()
+    sums = {name: columns[name] for name in MEASURES}
+    timed, waited, read = sums.pop("timed"), sums.pop("first_token_ms"), sums["cache_read_input_tokens"] or 0
+    prompt = read + (sums["input_tokens"] or 0) + (sums["cache_creation_input_tokens"] or 0)
+    return Totals(
+        **sums,
+        cache_hit_rate=round(read / prompt, 4) if prompt else None,
+        mean_first_token_ms=round(waited / timed) if timed else None,
+    )

@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_CHECKPOINTS = 2.0
 _insert = insert(requests)
 _UPSERT = _insert.on_conflict_do_update(
     index_elements=[requests.c.id],
-    set_={column.name: column for column in _insert.excluded if column.name not in ("id", "created_at")},
+    set_={column.name: column for column in _insert.excluded if column.name not in ("id", "created_at", "totalled")},
 )
 
 _log = logging.getLogger("tailrace.ledger")

@@ -2,13 +2,18 @@
 
 import re
 import time
+from functools import cached_property
+from typing import Any
 
 from msgspec.structs import replace
 
 from tailrace.metering.attempt import Attempt, RecordedError, as_name
+from tailrace.prices.billable import ADVISOR, Billable
+from tailrace.prices.outline import Outline
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.blocks import RedactedThinkingBlock, ThinkingBlock
 from tailrace.protocol.deltas import CompactionDelta, InputJSONDelta, TextDelta, ThinkingDelta
+from tailrace.protocol.document import read_envelope
 from tailrace.protocol.events import (
     ContentBlockDelta,
     ContentBlockStart,
@@ -19,12 +24,14 @@ from tailrace.protocol.events import (
 )
 from tailrace.protocol.fold import fold_envelope
 from tailrace.protocol.message import Message
-from tailrace.protocol.usage import BYTES_PER_TOKEN, Tokens, estimate_tokens
+from tailrace.protocol.named_models import UNNAMED, advisor_models
+from tailrace.protocol.usage import BYTES_PER_TOKEN, Iteration, Tokens, Usage, estimate_tokens
 from tailrace.recovery.fault import Ending
 from tailrace.recovery.machine import Send
 
 UNSEEN_TOKENS_PER_SECOND = 50
 TOKENS_PER_ATTACHMENT = 1600
+TOKENS_PER_ADVICE = 1500
 
 _ATTACHMENT = re.compile(rb'"data": ?"[A-Za-z0-9+/]{64}[^"]*+')
 _NEVER_RAN = {Ending.UNREACHABLE, Ending.HTTP_ERROR, Ending.ERROR_EVENT}
@@ -36,12 +43,12 @@ class Meter:
         self.status: int | None = None
         self.message: Message | None = None
         """Its model, stop reason and usage; not its content."""
-        self._upstream, self._method, self._body = attempt.upstream, attempt.method, attempt.body
+        self.upstream, self._method, self._body = attempt.upstream, attempt.method, attempt.body
         self._error: RecordedError | None = None
         self.ending: Ending | None = None
-        self._input_estimate: int | None = None
+        self._outline = Outline()
         self._output_is_reported = False
-        self._unreported_bytes = 0
+        self._unreported_bytes = self._bytes_before_block = 0
         # Thinking may be hidden or summarised, and a non-streaming call shows nothing, so their time counts too.
         self._unseen_since = None if attempt.body.stream else (time.monotonic(), 0)
 
@@ -58,6 +65,8 @@ class Meter:
                 text = (delta.content or "") if type(delta) is CompactionDelta else ""
             self._unreported_bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
             return
+        if type(event) is MessageStart and event.message.content:
+            self._outline = Outline([block.to_dict() for block in event.message.content])
         self.message = fold_envelope(self.message, event)
         match event:
             case MessageStart(message=Message(stop_reason=str(), usage=usage)) | MessageDelta(usage=usage):
@@ -65,15 +74,18 @@ class Meter:
                     self._output_is_reported = bool(self.message and self.message.stop_reason)
                     self._unreported_bytes, self._unseen_since = 0, None
             case ContentBlockStart(content_block=block):
-                self._output_is_reported = False
+                self._output_is_reported, self._bytes_before_block = False, self._unreported_bytes
+                self._outline.add(block.to_dict())
                 if isinstance(block, ThinkingBlock | RedactedThinkingBlock):
                     self._unseen_since = time.monotonic(), self._unreported_bytes
             case ContentBlockStop():
+                self._outline.has_output |= self._unreported_bytes > self._bytes_before_block
                 self._count_unseen_time()
 
-    def add_document(self, message: Message, size: int) -> None:
-        """A message that was not streamed."""
-        self._unreported_bytes = size
+    def add_document(self, fields: dict[str, Any], size: int) -> None:
+        """A message that was not streamed. Raises a StreamError if it is malformed."""
+        message = read_envelope(fields)
+        self._unreported_bytes, self._outline = size, Outline(fields.get("content"))
         self.add(MessageStart(message))
 
     def stop(self, ending: Ending, error: APIError | None = None) -> None:
@@ -85,7 +97,7 @@ class Meter:
         reported = self.message.usage if self.message else None
         usage, estimated = self._completed(reported.billed() if reported else Tokens())
         return Attempt(
-            upstream=self._upstream,
+            upstream=self.upstream,
             request_id=as_name(self.request_id),
             method=self._method,
             status=self.status,
@@ -96,12 +108,50 @@ class Meter:
             reported_usage=reported.to_dict() if reported else None,
         )
 
+    def billable(self, tokens_ahead: int = 0) -> Billable:
+        """What there is to pay if it ended now, or after up to that many more tokens of output."""
+        message = self.message or Message(usage=self._usage_asked_for())
+        if not message.model:
+            message = replace(message, model=self._body.model)
+        if self._never_ran:
+            return Billable(message, self._outline)
+        reported = (message.usage or Usage()).billed()
+        unknown_input = reported.input_tokens is None
+        unreported_input = self._input_estimate if unknown_input else 0
+        if self._output_is_reported:
+            return Billable(message, self._outline, unknown_input, unreported_input)
+        output = estimate_tokens(self._output_bytes())
+        if self.ending is None:
+            left = (self._body.max_tokens or tokens_ahead) - output - (reported.output_tokens or 0)
+            output += max(min(tokens_ahead, left), 0)
+        return Billable(message, self._outline, True, unreported_input, output, self._unreported_advice(message))
+
+    @property
+    def _never_ran(self) -> bool:
+        return self.message is None and self.ending in _NEVER_RAN
+
+    def _usage_asked_for(self) -> Usage:
+        speed, geo = (str(self._body.value(name)) for name in ("speed", "inference_geo"))
+        return Usage(speed=speed, inference_geo=geo)
+
+    def _unreported_advice(self, message: Message) -> list[Iteration]:
+        """An advisor reads the whole conversation."""
+        iterations = (message.usage and message.usage.iterations) or []
+        calls = self._outline.advisor_calls - sum(iteration.type == ADVISOR for iteration in iterations)
+        if calls <= 0:
+            return []
+        return [Iteration(self._input_estimate * calls, TOKENS_PER_ADVICE * calls, type=ADVISOR, model=self._advisor)]
+
+    @cached_property
+    def _advisor(self) -> str:
+        return next(iter(advisor_models(self._body)), UNNAMED)
+
     def _completed(self, usage: Tokens) -> tuple[Tokens, bool]:
-        if self.message is None and self.ending in _NEVER_RAN:
+        if self._never_ran:
             return Tokens(0, 0, 0, 0), False
         reported = usage
         if usage.input_tokens is None and self.ending is not Ending.COMPLETE:
-            usage = replace(usage, input_tokens=self._estimate_input())
+            usage = replace(usage, input_tokens=self._input_estimate)
         if not self._output_is_reported:
             unreported = estimate_tokens(self._output_bytes())
             usage = replace(usage, output_tokens=(usage.output_tokens or 0) + unreported)
@@ -119,9 +169,7 @@ class Meter:
     def _count_unseen_time(self) -> None:
         self._unreported_bytes, self._unseen_since = self._output_bytes(), None
 
-    def _estimate_input(self) -> int:
-        if self._input_estimate is None:
-            sizes = [match.end() - match.start() for match in _ATTACHMENT.finditer(self._body.data)]
-            text_tokens = estimate_tokens(len(self._body.data) - sum(sizes))
-            self._input_estimate = text_tokens + len(sizes) * TOKENS_PER_ATTACHMENT
-        return self._input_estimate
+    @cached_property
+    def _input_estimate(self) -> int:
+        sizes = [match.end() - match.start() for match in _ATTACHMENT.finditer(self._body.data)]
+        return estimate_tokens(len(self._body.data) - sum(sizes)) + len(sizes) * TOKENS_PER_ATTACHMENT

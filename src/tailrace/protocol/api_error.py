@@ -50,10 +50,11 @@ class APIError(StreamError):
         return f"{self.type}: {self.message}"
 
     @classmethod
-    def new(cls, status: int, message: str, kind: str | None = None) -> Self:
+    def new(cls, status: int, message: str, kind: str | None = None, details: dict[str, Any] | None = None) -> Self:
         """An error whose type, unless given, is the one that the API uses with that status."""
         kind = kind or _TYPE_OF_STATUS.get(status, "invalid_request_error" if 400 <= status < 500 else "api_error")
-        return cls(dumps({"type": "error", "error": {"type": kind, "message": message}}), status)
+        error = {"type": kind, "message": message, **({"details": details} if details else {})}
+        return cls(dumps({"type": "error", "error": error}), status)
 
     @classmethod
     def from_body(cls, body: bytes, status: int | None = None, excerpt: str = "") -> Self:

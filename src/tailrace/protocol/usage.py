@@ -8,8 +8,9 @@ import msgspec
 
 from tailrace.protocol.wire import Wire
 
-# The upper bound keeps every sum of counts inside a database's 64-bit integer.
-Count = Annotated[int, msgspec.Meta(ge=0, le=10**11)]
+# The bound keeps every sum of counts inside a database's 64-bit integer.
+MOST_TOKENS = 10**11
+Count = Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)]
 
 BYTES_PER_TOKEN = 4
 
@@ -34,7 +35,7 @@ class Tokens(msgspec.Struct, frozen=True):
         return cls(*(sum(counts) if counts else None for counts in known))
 
 
-class _Counts(Wire):
+class Counts(Wire):
     input_tokens: Count | None = None
     output_tokens: Count | None = None
     cache_creation_input_tokens: Count | None = None
@@ -53,14 +54,14 @@ class _Counts(Wire):
         )
 
 
-class Iteration(_Counts):
+class Iteration(Counts):
     """One model call within a request: a message, a compaction, an advisor's or a fallback model's turn."""
 
     type: str | None = None
     model: str | None = None
 
 
-class Usage(_Counts):
+class Usage(Counts):
     output_tokens_details: dict[str, Any] | None = None
     server_tool_use: dict[str, Any] | None = None
     service_tier: str | None = None

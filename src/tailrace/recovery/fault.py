@@ -17,6 +17,7 @@ _SPEND_LIMITS = {"enforced_spend_limit_reached", "contract_spend_limit_reached"}
 
 FUTILE = {"x-should-retry": "false"}
 """The header of a fault that the same upstream would only repeat."""
+WORTH_RETRYING = {"x-should-retry": "true"}
 
 
 class CannotSplice(ProtocolError):

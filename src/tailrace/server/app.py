@@ -5,7 +5,11 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from tailrace.accounts.admission import Admission
 from tailrace.accounts.authenticator import Authenticator
+from tailrace.console.access import admin_only
+from tailrace.console.api import AdminAPI
+from tailrace.gateway.bookkeeping import keeping_books
 from tailrace.gateway.browsers import serve_browsers
 from tailrace.gateway.pumps import Pumps
 from tailrace.gateway.refusals import in_error_envelope
@@ -17,6 +21,7 @@ from tailrace.hosting import listening
 from tailrace.ledger.nodes import claim_node, interrupt_requests
 from tailrace.ledger.writer import LedgerWriter
 from tailrace.platforms.anthropic import Upstream
+from tailrace.prices.price_list import Prices
 from tailrace.recovery.fleet import Fleet
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
@@ -24,27 +29,31 @@ from tailrace.streams.log import StreamLog
 
 
 @asynccontextmanager
-async def serving(settings: Settings, store: Store, upstreams: list[Upstream]) -> AsyncIterator[str]:
+async def serving(settings: Settings, store: Store, upstreams: list[Upstream], prices: Prices) -> AsyncIterator[str]:
     """Run the gateway for as long as the block runs. Gives its URL."""
     fleet = Fleet([upstream.name for upstream in upstreams], settings.retries_per_minute, settings.rest_time)
+    tariffs = {upstream.name: settings.tariff(upstream, prices) for upstream in settings.upstreams_in_order}
     with claim_node(store) as node:
         async with (
             LedgerWriter(store, node) as ledger,
             StreamLog(store, node, settings, interrupt_requests) as streams,
+            keeping_books(store, settings.budget_webhook),
             UpstreamClient(upstreams) as client,
             Pumps() as pumps,
         ):
-            app = _build_app(Services(settings, store, Authenticator(store), ledger, streams, client, fleet), pumps)
+            access = Authenticator(store), Admission(store)
+            app = _build_app(Services(settings, store, *access, tariffs, ledger, streams, client, fleet), pumps, prices)
             async with listening(app, settings.host, settings.port) as url:
                 yield url
 
 
-def _build_app(services: Services, pumps: Pumps) -> web.Application:
+def _build_app(services: Services, pumps: Pumps, prices: Prices) -> web.Application:
     async def stop_pumps(_: web.Application) -> None:
         pumps.stop()
 
-    app = web.Application(middlewares=[in_error_envelope])
-    app.add_routes([*Routes(services, pumps).table(), *StreamRoutes(services, pumps).table()])
+    app = web.Application(middlewares=[in_error_envelope, admin_only(services.store)])
+    admin_api = AdminAPI(services.settings, services.store, services.admission, prices)
+    app.add_routes([*Routes(services, pumps).table(), *StreamRoutes(services, pumps).table(), *admin_api.table()])
     serve_browsers(app, services.settings.allowed_origins)
     app.on_shutdown.append(stop_pumps)
     return app

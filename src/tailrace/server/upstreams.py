@@ -4,7 +4,7 @@ import os
 
 from yarl import URL
 
-from tailrace.accounts.keys import KEY_PREFIX, SUBSCRIPTION_PREFIX
+from tailrace.accounts.secret import KEY_PREFIX, SUBSCRIPTION_PREFIX
 from tailrace.platforms.anthropic import Upstream
 from tailrace.problems import BadInput
 from tailrace.settings.schema import CLAUDE_API, Settings, UpstreamSettings

@@ -1,9 +1,7 @@
 """Reading settings from their three sources. An error names the source and the field."""
 
-import difflib
 import os
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +10,9 @@ import msgspec
 from tailrace.problems import BadInput
 from tailrace.recovery.policy import Mode
 from tailrace.settings.schema import Settings, UpstreamSettings
-from tailrace.settings.values import in_home, read_value
+from tailrace.settings.values import read_value
+from tailrace.text import advice_on
+from tailrace.toml_file import in_home, read_toml
 
 _DEFAULT_FILE = Path("tailrace.toml")
 _COMPLAINT = re.compile(r"(?P<what>.*?)(?: - at `\$\.(?P<where>.*)`)?", re.DOTALL)
@@ -46,13 +46,7 @@ def _from_file(file: Path | None) -> dict[str, Any]:
     if file is None:
         return {}
     try:
-        written = tomllib.loads(in_home(file).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise BadInput(f"{file}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{file}: this is not UTF-8 text; save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{file}: not valid TOML: {error}") from error
+        written = read_toml(file)
     except ValueError as error:
         raise BadInput(f"{file}: {error}") from error
     if isinstance(written.get("upstreams"), dict):
@@ -60,9 +54,9 @@ def _from_file(file: Path | None) -> dict[str, Any]:
     if "upstream" in written and "upstreams" in written:
         raise BadInput(f"{file}: upstream and [[upstreams]] are both set; keep one")
     values = _checked(written, str(file))
-    if "data_dir" in values:
-        # The gateway and the commands must find the same database, whichever folder each is run from.
-        values["data_dir"] = in_home(file).parent / values["data_dir"]
+    for name in values.keys() & {"data_dir", "prices_file"}:
+        # The gateway and the commands must find the same files, whichever folder each is run from.
+        values[name] = in_home(file).parent / values[name]
     return values
 
 
@@ -99,6 +93,4 @@ def _explain(complaint: str) -> str:
     if where and name in Settings.__struct_fields__:
         return f"{where}.{name} belongs above the first [[upstreams]] line"
     known = (UpstreamSettings if where else Settings).__struct_fields__
-    similar = difflib.get_close_matches(name.lower(), known, n=1)
-    advice = f"did you mean {similar[0]}?" if similar else f"the settings here are {', '.join(known)}"
-    return f"{f'{where}.' if where else ''}{name} is not a setting; {advice}"
+    return f"{f'{where}.' if where else ''}{name} is not a setting; {advice_on(name, known, 'settings')}"

@@ -1,19 +1,25 @@
 """Every setting, with its default."""
 
 from dataclasses import fields
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 import platformdirs
 
+from tailrace.prices.price_list import Prices
+from tailrace.prices.rates import USUAL_FALLBACK, FallbackPrice
+from tailrace.prices.tariff import Tariff
+from tailrace.problems import BadInput
 from tailrace.protocol.sse import DEFAULT_MAX_EVENT_SIZE
 from tailrace.recovery.fleet import REST_TIME, RETRIES_PER_MINUTE
 from tailrace.recovery.policy import Mode, Policy
-from tailrace.settings.values import BaseURL, DiskSize, Origin, Seconds, Size, VariableName
+from tailrace.settings.values import BaseURL, DiskSize, Multiplier, Origin, Seconds, Size, VariableName, WebhookURL
 
 CLAUDE_API = BaseURL("https://api.anthropic.com")
 _USUAL_VARIABLE = VariableName("ANTHROPIC_API_KEY")
+_LIST_PRICE = Multiplier("1")
 _POLICY_SETTINGS = [field.name for field in fields(Policy) if field.name != "mode"]
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=100)]
@@ -24,6 +30,8 @@ class UpstreamSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     platform: Literal["anthropic"] = "anthropic"
     base_url: BaseURL = CLAUDE_API
     api_key_env: VariableName = _USUAL_VARIABLE
+    regional_prices: bool = False
+    price_multiplier: Multiplier | None = None
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -54,6 +62,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     max_stream_size: Size = Size(64 * 1024 * 1024)
     max_stored_size: DiskSize = DiskSize(2**30)
     allowed_origins: tuple[Origin, ...] = ()
+    prices_file: Path | None = None
+    fallback_price: FallbackPrice = USUAL_FALLBACK
+    price_multiplier: Multiplier = _LIST_PRICE
+    budget_webhook: WebhookURL | None = None
 
     def __post_init__(self) -> None:
         if not self.continue_prompt.strip():
@@ -69,6 +81,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def upstreams_in_order(self) -> tuple[UpstreamSettings, ...]:
         return self.upstreams or (UpstreamSettings(base_url=self.upstream),)
+
+    def prices(self) -> Prices:
+        try:
+            return Prices.load(self.prices_file, fallback_price=self.fallback_price)
+        except ValueError as error:
+            raise BadInput(str(error)) from error
+
+    def tariff(self, upstream: UpstreamSettings, prices: Prices) -> Tariff:
+        return Tariff(prices, upstream.regional_prices, Decimal(upstream.price_multiplier or self.price_multiplier))
 
     def for_demo(self) -> "Settings":
         """The same settings with a data folder of their own, so that a demo never touches real keys or records."""

@@ -6,6 +6,10 @@ from typing import Any, Self
 
 from yarl import URL
 
+from tailrace.prices.money import read_multiplier
+from tailrace.prices.rates import FallbackPrice
+from tailrace.toml_file import in_home
+
 _QUANTITY = re.compile(r"(\d[\d_]*(?:\.\d*)?|\.\d+)\s*([a-z]*)", re.ASCII)
 _SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _BYTES_IN = {"": 1, "b": 1} | {
@@ -55,13 +59,25 @@ class BaseURL(str):
 
     @classmethod
     def read(cls, value: Any) -> Self:
-        url = URL(str(value).strip())
-        if url.scheme not in ("http", "https") or not url.host or " " in url.host:
-            raise ValueError("expected a URL that starts with http:// or https://")
+        url = _web_address(value)
         if url.user or url.password or url.query_string or url.fragment:
             raise ValueError("expected a URL with no user name, password, query or fragment")
         path = url.raw_path.rstrip("/").removesuffix("/v1/messages").removesuffix("/v1")
         return cls(f"{url.origin()}{path}")
+
+
+class WebhookURL(str):
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        return cls(_web_address(value))
+
+
+class Multiplier(str):
+    """A decimal, kept exact."""
+
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        return cls(read_multiplier(value))
 
 
 class VariableName(str):
@@ -75,18 +91,18 @@ class VariableName(str):
 
 def read_value(kind: type, value: Any) -> Any:
     """msgspec's hook for the types that it does not know."""
-    if issubclass(kind, Seconds | Size | Origin | BaseURL | VariableName):
+    if issubclass(kind, Seconds | Size | Origin | BaseURL | WebhookURL | Multiplier | FallbackPrice | VariableName):
         return kind.read(value)
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
         raise ValueError("expected a path")
     return in_home(Path(value))
 
 
-def in_home(path: Path) -> Path:
-    try:
-        return path.expanduser()
-    except RuntimeError:
-        raise ValueError(f"there is no home folder for {path.parts[0]}") from None
+def _web_address(value: Any) -> URL:
+    url = URL(str(value).strip())
+    if url.scheme not in ("http", "https") or not url.host or " " in url.host:
+        raise ValueError("expected a URL that starts with http:// or https://")
+    return url
 
 
 def _quantity(value: Any, units: dict[str, Any]) -> float | None:

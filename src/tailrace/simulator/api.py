@@ -12,7 +12,7 @@ from tailrace.protocol.api_error import APIError
 from tailrace.protocol.assembly import assemble
 from tailrace.protocol.capture import paragraphs
 from tailrace.protocol.errors import StreamError
-from tailrace.protocol.events import encode_event
+from tailrace.protocol.events import MessageDelta, encode_event
 from tailrace.protocol.replay import as_param
 from tailrace.protocol.strict_json import dumps, object_in
 from tailrace.simulator.answer import answer_events, new_id
@@ -61,9 +61,9 @@ class SimulatedAPI:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
-        received = Received(request.method, request.raw_path, headers, await request.read())
+        received = Received(request.method, request.raw_path, headers, await request.read(), id=new_id("req"))
         self._on_request(received)
-        response = web.StreamResponse(headers={"request-id": new_id("req"), "content-type": "application/json"})
+        response = web.StreamResponse(headers={"request-id": received.id, "content-type": "application/json"})
         self._replying.add(replying := asyncio.create_task(self._respond(request, response, received)))
         try:
             await replying
@@ -92,10 +92,10 @@ class SimulatedAPI:
                 reply, continues = answer_to(reply, prompt)
                 cut = self._cuts.strikes(prompt, continues=continues)
             if prompt and streaming:
-                parts, pace = _events(reply, prompt), reply.pace
+                parts, pace = _events(reply, prompt, received), reply.pace
                 response.headers["content-type"] = "text/event-stream; charset=utf-8"
             else:
-                parts = [_document(request.path, reply, prompt)]
+                parts = [_document(request.path, reply, prompt, received)]
                 faults = [_in_document(fault) for fault in faults]
             if cut:
                 faults = [*faults, cut_in(parts)]
@@ -162,15 +162,17 @@ def _faults_asked_for(prompt: Prompt) -> list[Fault]:
         raise refusal(str(error)) from error
 
 
-def _events(reply: Reply, prompt: Prompt) -> list[bytes]:
+def _events(reply: Reply, prompt: Prompt, received: Received) -> list[bytes]:
     if reply.body is not None:
         return list(paragraphs(reply.body))
     if reply.replayed:
         return list(paragraphs(reply.replayed.body))
-    return [encode_event(event) for event in answer_events(reply, prompt)]
+    events = list(answer_events(reply, prompt))
+    received.usage = next(event.usage for event in reversed(events) if isinstance(event, MessageDelta))
+    return [encode_event(event) for event in events]
 
 
-def _document(path: str, reply: Reply, prompt: Prompt | None) -> bytes:
+def _document(path: str, reply: Reply, prompt: Prompt | None, received: Received) -> bytes:
     if reply.body is not None:
         return reply.body
     if reply.sent_status >= 300:
@@ -181,7 +183,7 @@ def _document(path: str, reply: Reply, prompt: Prompt | None) -> bytes:
     if prompt.max_tokens is None:
         return dumps({"input_tokens": prompt.input_tokens})
     try:
-        message = assemble(_events(reply, prompt))
+        message = assemble(_events(reply, prompt, received))
     except APIError:
         raise
     except StreamError as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tailrace.protocol.strict_json import loads
+from tailrace.protocol.usage import Usage
 
 
 @dataclass
@@ -20,6 +21,10 @@ class Received:
     """Whether the client left before the reply had ended."""
     finished: threading.Event = field(default_factory=threading.Event)
     """Set when the reply has ended, in whatever way."""
+    id: str = ""
+    """The `request-id` of its response."""
+    usage: Usage | None = None
+    """Of the whole answer, however much of it was sent. None for a refusal, a replay or a given body."""
 
     def json(self) -> Any:
         return loads(self.body)

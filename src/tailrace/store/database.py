@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from filelock import FileLock
 
 from tailrace.problems import Problem
+from tailrace.store.dollars import teach_dollars
 from tailrace.store.migrate import is_current, upgrade
 
 _T = TypeVar("_T")
@@ -36,7 +37,8 @@ class Store:
             connect_args={"timeout": _SECONDS_FOR_LOCK, "isolation_level": None},
         )
         sa.event.listen(self._engine, "connect", _configure)
-        # Apart, so that a write that waits for the lock does not hold up key checks.
+        # Apart, so that neither a write that waits for the lock nor a long report holds up key checks.
+        self._reporter = ThreadPoolExecutor(2, "tailrace-report")
         self._reader = ThreadPoolExecutor(1, "tailrace-read")
         self._writer = ThreadPoolExecutor(1, "tailrace-write")
         self._locked_out_at = -math.inf
@@ -59,6 +61,7 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._reporter.shutdown()
         self._reader.shutdown()
         self._writer.shutdown()
         self._engine.dispose()
@@ -73,6 +76,10 @@ class Store:
     async def read(self, work: Callable[[sa.Connection], _T]) -> _T:
         """Run `work` in a transaction, off the event loop."""
         return await asyncio.get_running_loop().run_in_executor(self._reader, _within, self.reading(), work)
+
+    async def report(self, work: Callable[[sa.Connection], _T]) -> _T:
+        """A read that may take a while."""
+        return await asyncio.get_running_loop().run_in_executor(self._reporter, _within, self.reading(), work)
 
     async def write(self, work: Callable[[sa.Connection], _T]) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._writer, self._write_in_turn, monotonic(), work)
@@ -119,3 +126,4 @@ def _configure(connection: sqlite3.Connection, _: Any) -> None:
     # With these, a commit outlives the process without waiting for the disk.
     connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
     connection.execute("PRAGMA secure_delete=ON")
+    teach_dollars(connection)

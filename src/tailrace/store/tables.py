@@ -4,7 +4,12 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-REVISION = "0003"
+from tailrace.protocol.usage import Tokens
+
+REVISION = "0004"
+
+COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
+"""Exact decimals, as text. They are null in a record from before requests were priced."""
 
 
 class UTCDateTime(sa.TypeDecorator[datetime]):
@@ -12,6 +17,10 @@ class UTCDateTime(sa.TypeDecorator[datetime]):
 
     impl = sa.DateTime
     cache_ok = True
+
+    @property
+    def python_type(self) -> type[datetime]:
+        return datetime
 
     def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.astimezone(UTC).replace(tzinfo=None)
@@ -29,6 +38,12 @@ seats = sa.Table(
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("folded_name", sa.Text, nullable=False, unique=True),
     sa.Column("created_at", UTCDateTime, nullable=False),
+    sa.Column("budget_usd", sa.Text),
+    sa.Column("period", sa.Text, nullable=False, server_default="month"),
+    sa.Column("concurrency", sa.Integer),
+    sa.Column("rpm", sa.Integer),
+    sa.Column("models", sa.JSON(none_as_null=True)),
+    sa.Column("suspended", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 keys = sa.Table(
@@ -43,6 +58,9 @@ keys = sa.Table(
     sa.Column("recovery", sa.Text),
     sa.Column("forbidden_recovery", sa.JSON, nullable=False, server_default="[]"),
     sa.Column("resumable", sa.Text, nullable=False, server_default="on-request"),
+    sa.Column("name", sa.Text),
+    sa.Column("expires_at", UTCDateTime),
+    sa.Column("replaced_by", sa.Text),
 )
 
 requests = sa.Table(
@@ -74,6 +92,62 @@ requests = sa.Table(
     sa.Column("attempts", sa.JSON, nullable=False),
     sa.Column("resumable", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("ix_requests_running_on", "running_on", sqlite_where=sa.text("running_on IS NOT NULL")),
+    *(sa.Column(name, sa.Text) for name in COSTS),
+    sa.Column("totalled", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Index("ix_requests_of_seat", "seat_id", "created_at"),
+    # The first column looks needless, but makes the planner choose this index over the others.
+    sa.Index("ix_requests_to_total", "totalled", "seat_id", "created_at", sqlite_where=sa.text("totalled = 0")),
+)
+
+
+def _totals_table(name: str, *groups: str) -> sa.Table:
+    counts = ("requests", "recovered", "failed", "refused", "estimated", "unpriced", "timed", "first_token_ms")
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("seat_id", sa.ForeignKey("seats.id"), primary_key=True),
+        sa.Column("day", sa.Date, primary_key=True, index=True),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in groups),
+        *(sa.Column(name, sa.BigInteger) for name in (*counts, *Tokens.__struct_fields__)),
+        *(sa.Column(name, sa.Text) for name in COSTS),
+    )
+
+
+totals = _totals_table("totals", "key_id", "model")
+# Apart, since there can be nearly as many sessions as records.
+session_totals = _totals_table("session_totals", "session_id")
+
+prunings = sa.Table("prunings", metadata, sa.Column("before", UTCDateTime, nullable=False))
+
+alerts = sa.Table(
+    "alerts",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("body", sa.JSON, nullable=False),
+    sa.Column("tries", sa.Integer, nullable=False),
+    sa.Column("due_at", UTCDateTime, index=True),
+)
+
+admin_tokens = sa.Table(
+    "admin_tokens",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text),
+    sa.Column("digest", sa.Text, nullable=False, unique=True),
+    sa.Column("hint", sa.Text, nullable=False),
+    sa.Column("created_at", UTCDateTime, nullable=False),
+    sa.Column("revoked_at", UTCDateTime),
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("created_at", UTCDateTime, nullable=False, index=True),
+    sa.Column("actor", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("changes", sa.JSON, nullable=False),
 )
 
 tokens = sa.Table(

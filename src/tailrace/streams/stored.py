@@ -112,6 +112,13 @@ def delete_events(connection: sa.Connection, numbers: Sequence[int]) -> None:
     connection.execute(deleted.where(streams.c.number.in_(numbers)))
 
 
+def forget_some_streams(connection: sa.Connection, ended_by: datetime, limit: int) -> int:
+    """Of those that have expired, and whose idempotency key has lapsed. Returns how many."""
+    ended_by = min(ended_by, datetime.now(UTC) - _IDEMPOTENCY_LASTS)
+    old = sa.select(streams.c.number).where(~_KEPT, streams.c.ended_at < ended_by).limit(limit)
+    return connection.execute(streams.delete().where(streams.c.number.in_(old))).rowcount
+
+
 def size_of_ended(connection: sa.Connection) -> int:
     query = sa.select(sa.func.sum(streams.c.size)).where(_KEPT, streams.c.ended_at.is_not(None))
     return connection.scalar(query) or 0

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 
+import msgspec
 from aiohttp import web
 
 from tailrace.protocol.api_error import APIError
+from tailrace.protocol.strict_json import dumps
 
 STREAM_HEADERS = {
     "Content-Type": "text/event-stream; charset=utf-8",
@@ -16,6 +18,10 @@ JSON_HEADERS = {"Content-Type": "application/json", "Cache-Control": "no-store",
 
 def json_response(body: bytes, headers: Mapping[str, str] = {}, status: int = 200) -> web.Response:
     return web.Response(status=status, body=body, headers={**headers, **JSON_HEADERS})
+
+
+def encoded_response(value: object, status: int = 200) -> web.Response:
+    return json_response(dumps(msgspec.to_builtins(value)), status=status)
 
 
 def error_response(error: APIError, headers: Mapping[str, str] = {}) -> web.Response:

@@ -1,0 +1,109 @@
+"""One seat's running requests against its limits. Nothing here waits, so a check and its hold are one step."""
+
+import math
+from collections import deque
+from datetime import UTC, datetime
+from decimal import Decimal
+from time import monotonic
+
+from msgspec.structs import replace
+
+from tailrace.accounts import refusals
+from tailrace.accounts.holds import Hold
+from tailrace.accounts.standing import Load, Standing
+from tailrace.ledger.entry import Entry
+from tailrace.ledger.record import Record
+from tailrace.prices.money import EXACT, ZERO
+from tailrace.protocol.named_models import UNNAMED
+from tailrace.recovery.machine import Send
+
+_MINUTE = 60
+# Each running request may put off the next measuring of all holds by this long, which bounds its share of the CPU.
+_SECONDS_PER_HOLD = 0.001
+
+
+class Account:
+    def __init__(self, standing: Standing) -> None:
+        self.standing = standing
+        self.holds: dict[str, Hold] = {}
+        """By request id."""
+        self._held = ZERO
+        self._measured_at = -math.inf
+        self._admitted: deque[tuple[float, str]] = deque()
+
+    def update(self, read: Standing) -> None:
+        """The database lags behind our own count, but knows of other gateways. Spending only grows."""
+        known = self.standing
+        # A time in the future means that the clock has been put back.
+        newer = known if read.read_at < known.read_at <= datetime.now(UTC) else read
+        if read.period_start == known.period_start:
+            newer = replace(newer, spent=max(read.spent, known.spent))
+        self.standing = newer
+
+    def admit(self, entry: Entry, attempt: Send, *, with_figures: bool) -> None:
+        """Raises a Refusal. Otherwise the request has its slot and its hold until `entry` is settled."""
+        limits, hold, now = self.standing.seat.limits, Hold(entry, attempt), monotonic()
+        self._check_access(attempt.body.model, hold)
+        amount = self._check_budget(hold, with_figures)
+        if limits.concurrency and len(self.holds) >= limits.concurrency:
+            raise refusals.too_many_at_once(limits.concurrency)
+        while self._admitted and self._admitted[0][0] <= now - _MINUTE:
+            self._admitted.popleft()
+        if limits.rpm and len(self._admitted) >= limits.rpm:
+            raise refusals.too_many_a_minute(limits.rpm, self._admitted[-limits.rpm][0] + _MINUTE - now)
+        self._admitted.append((now, entry.id))
+        self.holds[entry.id], entry.when_settled = hold, self._settle
+        self._resize(hold, amount)
+
+    def admit_again(self, entry: Entry, attempt: Send, *, with_figures: bool) -> None:
+        """For a further attempt, which keeps the request's slot and is no new request."""
+        hold = self.holds[entry.id]
+        self._check_access(attempt.body.model, hold)
+        self._resize(hold, self._check_budget(hold, with_figures))
+
+    def withdraw(self, entry: Entry) -> None:
+        """For a request that never reached an upstream after all."""
+        if entry.id in self.holds:
+            entry.when_settled = None
+            self._release(entry.id)
+            if place := next((place for place in reversed(self._admitted) if place[1] == entry.id), None):
+                self._admitted.remove(place)
+
+    def load(self) -> Load:
+        if monotonic() - self._measured_at > len(self.holds) * _SECONDS_PER_HOLD:
+            for hold in self.holds.values():
+                self._resize(hold, hold.measure())
+            self._measured_at = monotonic()
+        return Load(len(self.holds), self._held)
+
+    def _check_access(self, model: str, hold: Hold) -> None:
+        limits = self.standing.seat.limits
+        if limits.suspended:
+            raise refusals.suspended()
+        for name in (model, *hold.other_models) if limits.models else ():
+            if limits.models and (name == UNNAMED or not limits.allows(name)):
+                raise refusals.model_not_allowed(name, limits.models)
+
+    def _check_budget(self, hold: Hold, with_figures: bool) -> Decimal:
+        """Returns the amount to hold."""
+        if (budget := self.standing.seat.limits.budget) is None:
+            return hold.amount
+        load, needed, used = self.load(), hold.measure(), hold.entry.cost()
+        left, held = budget - self.standing.spent, load.held - hold.amount
+        # A hold errs on the high side, so a request that runs alone may have the last of the budget.
+        alone = load.running == (hold.entry.id in self.holds)
+        if used < left and needed <= (budget if alone else left - held):
+            return needed
+        raise refusals.over_budget(self.standing, held + used, needed - used, with_figures=with_figures)
+
+    def _resize(self, hold: Hold, amount: Decimal) -> None:
+        self._held = EXACT.add(self._held, EXACT.subtract(amount, hold.amount))
+        hold.amount = amount
+
+    def _release(self, request_id: str) -> None:
+        self._resize(self.holds.pop(request_id), ZERO)
+
+    def _settle(self, record: Record) -> None:
+        self._release(record.id)
+        if record.created_at >= self.standing.period_start:
+            self.standing = replace(self.standing, spent=EXACT.add(self.standing.spent, Decimal(record.cost_usd or 0)))

@@ -1,0 +1,33 @@
+"""The accounts of one gateway's seats."""
+
+from datetime import UTC, datetime, timedelta
+
+from tailrace.accounts.account import Account
+from tailrace.accounts.seats import seat_with_id
+from tailrace.accounts.standing import Load, Standing
+from tailrace.store.database import Store
+
+_FRESH_FOR = timedelta(seconds=1.5)
+
+
+class Admission:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._accounts: dict[int, Account] = {}
+
+    def account(self, standing: Standing) -> Account:
+        if account := self._accounts.get(standing.seat.id):
+            account.update(standing)
+        else:
+            account = self._accounts[standing.seat.id] = Account(standing)
+        return account
+
+    async def refresh(self, account: Account) -> None:
+        """Its limits were read with the key, and an upload or an attempt may have taken long since."""
+        known, now = account.standing, datetime.now(UTC)
+        if not known.read_at <= now < min(known.read_at + _FRESH_FOR, known.resets_at):
+            seat_id = known.seat.id
+            account.update(await self._store.read(lambda to: Standing.of(to, seat_with_id(to, seat_id))))
+
+    def load_of(self, seat_id: int) -> Load:
+        return self._accounts[seat_id].load() if seat_id in self._accounts else Load()

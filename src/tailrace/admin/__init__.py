@@ -1,0 +1,1 @@
+"""What the operator can do. The commands and the admin API both call these functions, and every change is audited."""

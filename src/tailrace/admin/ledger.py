@@ -1,0 +1,73 @@
+"""Choosing from the ledger, and pruning it."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from typing import cast, get_args
+
+import msgspec
+import sqlalchemy as sa
+
+from tailrace.accounts.seats import find_seat
+from tailrace.admin.audit import Operator
+from tailrace.admin.fields import Given, read_fields, read_text
+from tailrace.admin.times import read_since, read_until
+from tailrace.ledger.pruning import delete_some_records
+from tailrace.ledger.reports import Grouping
+from tailrace.ledger.selection import Selection, midnight_before
+from tailrace.ledger.totals import RECORDS_AT_ONCE, add_to_totals
+from tailrace.problems import BadValue
+from tailrace.store.database import Store
+from tailrace.streams.stored import forget_some_streams
+
+# SQLite has no queue for its lock: those who wait try again, at first every few milliseconds.
+_PAUSE = 0.03
+
+
+class Pruned(msgspec.Struct, frozen=True):
+    before: datetime
+    records: int
+
+
+def read_period(given: Given) -> Selection:
+    selection = Selection(**read_fields(given, {"since": read_since, "until": read_until}))
+    if selection.since and selection.until and selection.until <= selection.since:
+        raise BadValue("until", "it must be later than the period's start")
+    return selection
+
+
+def read_selection(connection: sa.Connection, given: Given) -> Selection:
+    """From `seat`, `since` and `until`."""
+    fields = read_fields(given, dict.fromkeys(("seat", "since", "until"), read_text))
+    name, period = fields.pop("seat", None), read_period(fields)
+    return period if name is None else msgspec.structs.replace(period, seat_id=find_seat(connection, name).id)
+
+
+def read_grouping(text: str) -> Grouping:
+    if (by := text.strip().lower()) not in get_args(Grouping):
+        raise BadValue("by", f"expected one of {', '.join(get_args(Grouping))}")
+    return cast(Grouping, by)
+
+
+def prune(store: Store, operator_name: str, given: Given) -> Pruned:
+    """Whole days only. It takes many short transactions, so that a gateway can write between them."""
+    before = midnight_before(read_fields(given, {"before": read_since}, "before")["before"])
+    if before > datetime.now(UTC):
+        raise BadValue("before", "it is in the future")
+    with store.writing() as connection:
+        Operator(operator_name, connection).did("ledger.prune", "requests", {}, {"before": before})
+    _repeat(store, lambda connection: len(add_to_totals(connection)))
+    records = _repeat(store, partial(delete_some_records, midnight=before))
+    _repeat(store, partial(forget_some_streams, ended_by=before, limit=RECORDS_AT_ONCE))
+    return Pruned(before, records)
+
+
+def _repeat(store: Store, step: Callable[[sa.Connection], int]) -> int:
+    count = 0
+    while True:
+        with store.writing() as connection:
+            count += (done := step(connection))
+        if done < RECORDS_AT_ONCE:
+            return count
+        time.sleep(_PAUSE)

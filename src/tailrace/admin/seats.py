@@ -1,0 +1,91 @@
+"""Making seats, setting their limits, and showing where they stand."""
+
+import re
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec.structs import asdict, replace
+
+from tailrace.accounts import seats
+from tailrace.accounts.keys import count_active_keys
+from tailrace.accounts.limits import Period
+from tailrace.accounts.seats import Seat
+from tailrace.accounts.standing import Load, Standing, describe
+from tailrace.admin.audit import Operator
+from tailrace.admin.fields import (
+    Given,
+    Readers,
+    read_choice,
+    read_count,
+    read_fields,
+    read_flag,
+    read_text,
+    read_words,
+    says_none,
+)
+from tailrace.prices.money import exact, read_dollars
+from tailrace.problems import Conflict
+
+_MODEL = re.compile(r"[\w*][\w*.:@/\[\]-]{0,199}", re.ASCII)
+_MOST_MODELS = 100
+_ADJECTIVES = {"daily": Period.DAY, "weekly": Period.WEEK, "monthly": Period.MONTH}
+
+
+def create_seat(operator: Operator, given: Given) -> Seat:
+    limits = read_fields(given, {"name": read_text, **_LIMITS}, "name")
+    if taken := seats.seat_named(operator.connection, name := limits.pop("name")):
+        raise Conflict(f"there is already a seat named {taken.name!r}")
+    return _with_limits(operator, ensure_seat(operator, name), limits)
+
+
+def ensure_seat(operator: Operator, name: str) -> Seat:
+    """The seat of that name, made if it is new."""
+    seats.checked_name(name, "a seat's")
+    if not (seat := seats.seat_named(operator.connection, name)):
+        seat = seats.create_seat(operator.connection, name)
+        operator.did("seat.create", seat.name, {}, {"name": seat.name})
+    return seat
+
+
+def change_seat(operator: Operator, name: str, given: Given) -> Seat:
+    return _with_limits(operator, seats.find_seat(operator.connection, name), read_fields(given, _LIMITS))
+
+
+def show_seat(connection: sa.Connection, seat: Seat, load: Load | None = None) -> dict[str, object]:
+    about = {"name": seat.name, "created_at": seat.created_at, "active_keys": count_active_keys(connection, seat)}
+    return about | describe(Standing.of(connection, seat), load)
+
+
+def _with_limits(operator: Operator, seat: Seat, changes: dict[str, Any]) -> Seat:
+    limits = replace(seat.limits, **changes)
+    seats.set_limits(operator.connection, seat.id, limits)
+    operator.did("seat.change", seat.name, asdict(seat.limits), changes)
+    return replace(seat, limits=limits)
+
+
+def _read_limit(value: object) -> int | None:
+    try:
+        return None if says_none(value) else read_count(value)
+    except ValueError as error:
+        # Elsewhere 0 means sometimes nothing and sometimes no limit.
+        raise ValueError(f"{error}, or none; to stop a seat, suspend it") from None
+
+
+def _read_models(value: object) -> tuple[str, ...] | None:
+    names = ["all"] if value is None else read_words(value)
+    words = [name.lower() for name in names]
+    if words in (["all"], ["any"], ["*"]):
+        return None
+    if not 0 < len(names) <= _MOST_MODELS or {"all", "none"} & {*words} or not all(map(_MODEL.fullmatch, names)):
+        raise ValueError(f"expected all, or up to {_MOST_MODELS} model ids such as claude-haiku-5-5,claude-sonnet-*")
+    return tuple(names)
+
+
+_LIMITS: Readers = {
+    "budget_usd": lambda value: None if says_none(value) else exact(read_dollars(value)),
+    "period": lambda value: _ADJECTIVES.get(str(value).strip().lower()) or read_choice(Period, value),
+    "concurrency": _read_limit,
+    "rpm": _read_limit,
+    "models": _read_models,
+    "suspended": read_flag,
+}

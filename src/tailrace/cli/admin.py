@@ -1,0 +1,96 @@
+"""`tailrace admin`."""
+
+from typing import Any
+
+from cyclopts import App
+from msgspec.structs import asdict
+
+from tailrace.admin.audit import AuditEntry, list_audit
+from tailrace.admin.tokens import AdminToken, create_admin_token, list_admin_tokens, revoke_admin_token
+from tailrace.cli.data_options import DataOptions, given
+from tailrace.cli.tables import Format, RowLimit, note, print_newest, print_rows
+from tailrace.protocol.strict_json import dumps
+from tailrace.store.paging import WHOLE
+
+admin = App(name="admin", help="Make and revoke admin tokens, and show the audit trail.")
+
+
+@admin.command
+def token(*, name: str | None = None, json: bool = False, data: DataOptions = DataOptions()) -> None:
+    """Make a token for the admin API. It is shown once, and earlier ones go on working.
+
+    Parameters
+    ----------
+    name
+        Whose it is, for the audit trail.
+    json
+        Print the token and its id as JSON.
+    """
+    with data.changing() as operator:
+        new = create_admin_token(operator, given(name=name))
+    print(dumps(asdict(new)).decode() if json else new.token)
+    note(f"This is {new.id}, in {data.settings().data_dir}. Keep it now: it cannot be shown again.")
+
+
+@admin.command(name="list")
+def list_(*, format: Format = "table", json: bool = False, data: DataOptions = DataOptions()) -> None:
+    """List admin tokens, without their secrets.
+
+    Parameters
+    ----------
+    format
+        How to print them.
+    json
+        The same as --format json.
+    """
+    with data.reading() as connection:
+        rows = map(asdict, list_admin_tokens(connection, WHOLE))
+        if not print_rows(rows, AdminToken.__struct_fields__, "json" if json else format):
+            note(f"There are no admin tokens in {data.settings().data_dir}")
+
+
+@admin.command
+def revoke(token: str, /, *, data: DataOptions = DataOptions()) -> None:
+    """Stop an admin token.
+
+    Parameters
+    ----------
+    token
+        The token's id, or the token itself.
+    """
+    with data.changing() as operator:
+        revoked = revoke_admin_token(operator, token)
+    note(f"{revoked.id} is revoked.")
+
+
+@admin.command
+def audit(
+    *, limit: RowLimit | None = None, format: Format = "table", json: bool = False, data: DataOptions = DataOptions()
+) -> None:
+    """Show who changed what, newest first.
+
+    Parameters
+    ----------
+    limit
+        At most this many. A table shows 50 by default, and JSON and CSV show all.
+    format
+        How to print them.
+    json
+        The same as --format json.
+    """
+    format = "json" if json else format
+    show = asdict if format == "json" else _flat
+    with data.reading() as connection:
+        if not print_newest(
+            lambda page: list_audit(connection, page), show, AuditEntry.__struct_fields__, format, limit
+        ):
+            note(f"No changes are recorded in {data.settings().data_dir}")
+
+
+def _flat(entry: AuditEntry) -> dict[str, Any]:
+    changes = (f"{name}: {_shown(change['from'])} -> {_shown(change['to'])}" for name, change in entry.changes.items())
+    return asdict(entry) | {"changes": "; ".join(changes)}
+
+
+def _shown(value: object) -> str:
+    return value if isinstance(value, str) else "none" if value is None else dumps(value).decode()

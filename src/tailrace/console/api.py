@@ -1,0 +1,165 @@
+"""The admin API. It reads a request, calls what the commands call, and writes JSON."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from aiohttp import web
+
+from tailrace.accounts.admission import Admission
+from tailrace.accounts.keys import find_key, list_keys
+from tailrace.accounts.seats import Seat, find_seat, list_seats
+from tailrace.accounts.standing import Load
+from tailrace.admin import keys, ledger, seats, tokens
+from tailrace.admin.audit import Operator, list_audit
+from tailrace.admin.fields import Given
+from tailrace.admin.prices import show_prices
+from tailrace.console.access import ADMIN_PATH, OPERATOR
+from tailrace.ledger.lookup import find_record, list_records
+from tailrace.ledger.selection import Selection
+from tailrace.prices.money import exact
+from tailrace.prices.price_list import Prices
+from tailrace.problems import NotFound
+from tailrace.protocol.additions import STREAM_ID
+from tailrace.settings.schema import Settings
+from tailrace.store.database import Store
+from tailrace.store.paging import Listing, Page
+from tailrace.web.queries import page_of, paged_query_of, query_of
+from tailrace.web.requests import read_fields_of
+from tailrace.web.responses import encoded_response
+from tailrace.web.usage import usage_report
+
+_T = TypeVar("_T")
+_SEAT = "/seats/{name:[^/]+}"
+
+
+class AdminAPI:
+    def __init__(self, settings: Settings, store: Store, admission: Admission, prices: Prices) -> None:
+        self._settings, self._store, self._admission, self._prices = settings, store, admission, prices
+
+    def table(self) -> list[web.RouteDef]:
+        routes = [
+            ("GET", "/seats", self._seats),
+            ("POST", "/seats", self._create_seat),
+            ("GET", _SEAT, self._seat),
+            ("PATCH", _SEAT, self._change_seat),
+            ("GET", "/keys", self._keys),
+            ("POST", "/keys", self._create_key),
+            ("GET", "/keys/{id}", self._key),
+            ("PATCH", "/keys/{id}", self._change_key),
+            ("POST", "/keys/{id}/rotate", self._rotate_key),
+            ("POST", "/keys/{id}/revoke", self._revoke_key),
+            ("GET", "/usage", self._usage),
+            ("GET", "/requests", self._records),
+            ("GET", f"/requests/{{id:{STREAM_ID}}}", self._record),
+            ("POST", "/prune", self._prune),
+            ("GET", "/prices", self._show_prices),
+            ("GET", "/tokens", self._tokens),
+            ("POST", "/tokens", self._create_token),
+            ("POST", "/tokens/{id}/revoke", self._revoke_token),
+            ("GET", "/audit", self._audit),
+        ]
+        return [web.route(method, ADMIN_PATH + path, handler) for method, path, handler in routes]
+
+    async def _seats(self, request: web.Request) -> web.Response:
+        page, _ = paged_query_of(request)
+        found = await self._store.report(lambda connection: page_of(list_seats(connection, page)))
+        return encoded_response(found | {"data": await self._shown(found["data"])})
+
+    async def _seat(self, request: web.Request) -> web.Response:
+        return await self._one_seat(await self._store.read(partial(find_seat, typed_name=request.match_info["name"])))
+
+    async def _create_seat(self, request: web.Request) -> web.Response:
+        return await self._one_seat(await self._change(request, seats.create_seat), 201)
+
+    async def _change_seat(self, request: web.Request) -> web.Response:
+        return await self._one_seat(await self._change(request, seats.change_seat, request.match_info["name"]))
+
+    async def _keys(self, request: web.Request) -> web.Response:
+        page, query = paged_query_of(request, "seat")
+
+        def read(connection: sa.Connection) -> dict[str, Any]:
+            seat = find_seat(connection, query["seat"]) if query else None
+            return page_of(list_keys(connection, seat, page), keys.show_key)
+
+        return await self._report(read)
+
+    async def _key(self, request: web.Request) -> web.Response:
+        return await self._report(lambda connection: keys.show_key(find_key(connection, request.match_info["id"])))
+
+    async def _create_key(self, request: web.Request) -> web.Response:
+        return encoded_response(await self._change(request, keys.create_key), 201)
+
+    async def _change_key(self, request: web.Request) -> web.Response:
+        return encoded_response(keys.show_key(await self._change(request, keys.change_key, request.match_info["id"])))
+
+    async def _rotate_key(self, request: web.Request) -> web.Response:
+        _, new = await self._change(request, keys.rotate_key, request.match_info["id"])
+        return encoded_response(new, 201)
+
+    async def _revoke_key(self, request: web.Request) -> web.Response:
+        return encoded_response(
+            keys.show_key(await self._as_operator(request, keys.revoke_key, request.match_info["id"]))
+        )
+
+    async def _usage(self, request: web.Request) -> web.Response:
+        page, query = paged_query_of(request, "by", "seat", "since", "until")
+        by = ledger.read_grouping(query.pop("by", "seat"))
+        return await self._report(lambda to: usage_report(to, ledger.read_selection(to, query), by, page))
+
+    async def _records(self, request: web.Request) -> web.Response:
+        page, query = paged_query_of(request, "seat", "since", "until")
+        return await self._report(lambda to: page_of(list_records(to, ledger.read_selection(to, query), page)))
+
+    async def _record(self, request: web.Request) -> web.Response:
+        record = await self._store.read(lambda to: find_record(to, request.match_info["id"], Selection()))
+        if record is None:
+            raise NotFound("there is no request with that id")
+        return encoded_response(record)
+
+    async def _prune(self, request: web.Request) -> web.Response:
+        given = await read_fields_of(request, self._settings)
+        return encoded_response(await asyncio.to_thread(ledger.prune, self._store, request[OPERATOR], given))
+
+    async def _show_prices(self, request: web.Request) -> web.Response:
+        query_of(request)
+        prices = self._prices
+        about = {"as_of": prices.as_of, "web_search": exact(prices.web_search)}
+        return encoded_response(about | {"data": list(show_prices(prices))})
+
+    async def _tokens(self, request: web.Request) -> web.Response:
+        return await self._list(request, tokens.list_admin_tokens)
+
+    async def _create_token(self, request: web.Request) -> web.Response:
+        return encoded_response(await self._change(request, tokens.create_admin_token), 201)
+
+    async def _revoke_token(self, request: web.Request) -> web.Response:
+        return encoded_response(await self._as_operator(request, tokens.revoke_admin_token, request.match_info["id"]))
+
+    async def _audit(self, request: web.Request) -> web.Response:
+        return await self._list(request, list_audit)
+
+    async def _one_seat(self, seat: Seat, status: int = 200) -> web.Response:
+        (shown,) = await self._shown([seat])
+        return encoded_response(shown, status)
+
+    async def _shown(self, found: Iterable[Seat]) -> list[dict[str, object]]:
+        loads: list[tuple[Seat, Load]] = [(seat, self._admission.load_of(seat.id)) for seat in found]
+        return await self._store.report(lambda connection: [seats.show_seat(connection, *pair) for pair in loads])
+
+    async def _list(self, request: web.Request, listing: Callable[[sa.Connection, Page], Listing[Any]]) -> web.Response:
+        page, _ = paged_query_of(request)
+        return await self._report(lambda connection: page_of(listing(connection, page)))
+
+    async def _report(self, read: Callable[[sa.Connection], object]) -> web.Response:
+        return encoded_response(await self._store.report(read))
+
+    async def _change(self, request: web.Request, action: Callable[..., _T], *subject: str) -> _T:
+        """The action's last argument is the request's body."""
+        return await self._as_operator(request, action, *subject, await read_fields_of(request, self._settings))
+
+    async def _as_operator(self, request: web.Request, action: Callable[..., _T], *arguments: str | Given) -> _T:
+        query_of(request)
+        return await self._store.write(lambda connection: action(Operator(request[OPERATOR], connection), *arguments))

@@ -1,0 +1,22 @@
+"""`GET /tailrace/v1/usage`: a caller's own seat."""
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from tailrace.accounts.account import Account
+from tailrace.accounts.standing import describe
+from tailrace.admin.ledger import read_grouping, read_period
+from tailrace.gateway.services import Services
+from tailrace.web.queries import paged_query_of
+from tailrace.web.responses import encoded_response
+from tailrace.web.usage import usage_report
+
+
+async def own_usage(request: web.Request, account: Account, services: Services) -> web.Response:
+    page, query = paged_query_of(request, "by", "since", "until")
+    by = read_grouping(query.pop("by")) if "by" in query else None
+    await services.admission.refresh(account)
+    seat, state = account.standing.seat, describe(account.standing, account.load())
+    selection = replace(read_period(query or {"since": account.standing.period_start}), seat_id=seat.id)
+    report = await services.store.report(lambda connection: usage_report(connection, selection, by, page))
+    return encoded_response({"seat": seat.name, **state, **report})

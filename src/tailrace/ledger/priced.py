@@ -1,0 +1,35 @@
+"""An attempt with its cost, as the ledger keeps it. The rates are kept too, so later prices change nothing."""
+
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import asdict
+
+from tailrace.metering.attempt import Attempt, as_name
+from tailrace.prices.cost import Cost, CostLine
+from tailrace.prices.money import exact
+
+
+class RecordedLine(msgspec.Struct, frozen=True):
+    model: str | None
+    item: str
+    count: int
+    rate: str
+    usd: str
+    estimated: bool
+    fallback_rate: bool
+
+    @classmethod
+    def of(cls, line: CostLine) -> Self:
+        rate, usd = exact(line.rate), exact(line.usd)
+        return cls(as_name(line.model), line.item, line.count, rate, usd, line.estimated, line.fallback_rate)
+
+
+class PricedAttempt(Attempt, frozen=True, kw_only=True):
+    cost_usd: str | None = None
+    cost_lines: list[RecordedLine] = msgspec.field(default_factory=list)
+
+    @classmethod
+    def of(cls, attempt: Attempt, cost: Cost) -> Self:
+        fields: dict[str, Any] = asdict(attempt) | {"estimated": attempt.estimated or cost.estimated}
+        return cls(**fields, cost_usd=exact(cost.usd), cost_lines=[RecordedLine.of(line) for line in cost.lines])

@@ -1,0 +1,100 @@
+"""Daily totals. They make reports and budgets quick, and outlive the records that are pruned.
+
+A record is in the totals exactly when it is marked as totalled, so a sum is the totals plus the other records.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from tailrace.ledger.record import Outcome
+from tailrace.protocol.usage import Tokens
+from tailrace.store.dollars import add_dollars, sum_of_dollars
+from tailrace.store.tables import COSTS, requests, session_totals, streams, totals
+
+RECORDS_AT_ONCE = 1000
+UNTOTALLED = ~requests.c.totalled
+
+_SETTLED = requests.c.running_on.is_(None)
+_FAILED = requests.c.outcome == Outcome.FAILED
+# A crash can still turn the outcome of such a stream's record into `interrupted`.
+_STILL_STREAMING = sa.select(streams.c.id).where(streams.c.deleted_at.is_(None), streams.c.ended_at.is_(None))
+
+
+def _one_if(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[int]:
+    return sa.case((condition, 1), else_=0)
+
+
+GROUPS: Mapping[str, sa.ColumnElement[Any]] = {
+    "seat_id": requests.c.seat_id,
+    "day": sa.func.date(requests.c.created_at, type_=sa.Date),
+    "key_id": requests.c.key_id,
+    # A primary key cannot be null.
+    "model": sa.func.coalesce(requests.c.model, requests.c.requested_model, ""),
+    "session_id": sa.func.coalesce(requests.c.session_id, ""),
+}
+MEASURES: Mapping[str, sa.ColumnElement[Any]] = {
+    "requests": sa.literal(1),
+    "recovered": _one_if(requests.c.outcome == Outcome.RECOVERED),
+    "failed": _one_if(_FAILED),
+    "refused": _one_if(_FAILED & (sa.cast(requests.c.attempts, sa.Text) == "[]")),
+    "estimated": _one_if(requests.c.estimated),
+    "unpriced": _one_if(requests.c.cost_usd.is_(None)),
+    "timed": _one_if(requests.c.first_token_ms.is_not(None)),
+    **{name: requests.c[name] for name in ("first_token_ms", *Tokens.__struct_fields__, *COSTS)},
+}
+"""What one record adds to each column of the totals."""
+
+
+def sum_of(name: str, values: sa.ColumnElement[Any]) -> sa.Label[Any]:
+    return (sum_of_dollars(values) if name in COSTS else sa.func.sum(values)).label(name)
+
+
+def due_for_totals(connection: sa.Connection) -> Sequence[str]:
+    query = sa.select(requests.c.id).where(UNTOTALLED, _SETTLED, requests.c.id.not_in(_STILL_STREAMING))
+    return connection.scalars(query.limit(RECORDS_AT_ONCE)).all()
+
+
+def add_to_totals(connection: sa.Connection) -> Sequence[int]:
+    """Takes some of the records that are due. Returns the seat of each."""
+    chosen = {"ids": due_for_totals(connection)}
+    for statement in _ADD_TO_TOTALS:
+        connection.execute(statement, chosen)
+    return connection.scalars(_MARK, chosen).all()
+
+
+def spent_since(connection: sa.Connection, seat_id: int, midnight: datetime) -> Decimal:
+    """By the seat's requests that have ended."""
+    return Decimal(connection.scalar(_SPENT, {"seat": seat_id, "day": midnight.date(), "midnight": midnight}) or 0)
+
+
+def _adding_to(table: sa.Table) -> sa.Executable:
+    keys = table.primary_key.columns.keys()
+    groups = [GROUPS[name] for name in keys]
+    sums = sa.select(*groups, *(sum_of(name, value) for name, value in MEASURES.items())).where(_CHOSEN)
+    adding = insert(table).from_select([*keys, *MEASURES], sums.group_by(*groups))
+    pairs = {name: (table.c[name], adding.excluded[name]) for name in MEASURES}
+    added = {
+        name: add_dollars(old, new) if name in COSTS else sa.func.coalesce(old + new, old, new)
+        for name, (old, new) in pairs.items()
+    }
+    return adding.on_conflict_do_update(index_elements=keys, set_=added)
+
+
+_CHOSEN = requests.c.id.in_(sa.bindparam("ids", expanding=True))
+_ADD_TO_TOTALS = [_adding_to(totals), _adding_to(session_totals)]
+_MARK = requests.update().where(_CHOSEN).values(totalled=True).returning(requests.c.seat_id)
+_costs = sa.union_all(
+    sa.select(totals.c.cost_usd).where(totals.c.seat_id == sa.bindparam("seat"), totals.c.day >= sa.bindparam("day")),
+    sa.select(requests.c.cost_usd).where(
+        UNTOTALLED,
+        _SETTLED,
+        requests.c.seat_id == sa.bindparam("seat"),
+        requests.c.created_at >= sa.bindparam("midnight"),
+    ),
+).subquery()
+_SPENT = sa.select(sum_of_dollars(_costs.c.cost_usd))

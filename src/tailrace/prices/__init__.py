@@ -1,0 +1,1 @@
+"""From usage to dollars, in exact decimals."""

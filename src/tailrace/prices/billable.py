@@ -1,0 +1,105 @@
+"""One response as the calls to models that are paid for."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import msgspec
+
+from tailrace.prices.outline import Outline, text_at
+from tailrace.protocol.message import Message
+from tailrace.protocol.usage import MOST_TOKENS, Counts, Iteration, Usage
+
+ADVISOR = "advisor_message"
+_ANSWERS = (None, "message", "fallback_message")
+
+
+class ModelCall(NamedTuple):
+    """Its counts are in the order of `Rates`."""
+
+    model: str
+    kind: str | None
+    input: int
+    cache_write_5m: int
+    cache_write_1h: int
+    cache_read: int
+    output: int
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_write_5m + self.cache_write_1h + self.cache_read
+
+
+class Billable(msgspec.Struct, frozen=True):
+    message: Message
+    """Its content is not read."""
+    outline: Outline
+    estimated: bool = False
+    unreported_input: int = 0
+    unreported_output: int = 0
+    unreported_calls: Sequence[Iteration] = ()
+
+    @property
+    def usage(self) -> Usage:
+        return self.message.usage or Usage()
+
+    @property
+    def is_estimate(self) -> bool:
+        """Without iterations, nothing says what a model that declined had used."""
+        return self.estimated or bool(self.outline.declines and not self.usage.iterations)
+
+    @property
+    def searches(self) -> int:
+        reported = _count_at(self.usage.server_tool_use, "web_search_requests")
+        return max(reported, self.outline.searches) if self.estimated else reported
+
+    def calls(self, billed_refusals: Collection[str]) -> list[ModelCall]:
+        usage = self.usage
+        calls = self._iterations(usage.iterations) if usage.iterations else [_call(self.message.model, None, usage)]
+        answers = [index for index, call in enumerate(calls) if call.kind in _ANSWERS]
+        if not answers:
+            answers.append(len(calls))
+            calls.append(_call(self.message.model, None, Usage()))
+        last = calls[answers[-1]]
+        calls[answers[-1]] = last._replace(
+            input=last.input + self.unreported_input, output=last.output + self.unreported_output
+        )
+        free = set(self._free_among(calls, answers, billed_refusals))
+        unreported = (_call(one.model or self.message.model, one.type, one) for one in self.unreported_calls)
+        return [*(call for index, call in enumerate(calls) if index not in free), *unreported]
+
+    def _iterations(self, iterations: list[Iteration]) -> list[ModelCall]:
+        """An entry with no model belongs to the next answer that names one. The first ones are the request's."""
+        calls, model = [], self.message.model
+        first_named = next((index for index, one in enumerate(iterations) if one.model and one.type in _ANSWERS), 0)
+        requested = self.outline.declines[0].model if self.outline.declines else None
+        for index, one in reversed(list(enumerate(iterations))):
+            if one.type in _ANSWERS:
+                model = one.model or model
+            calls.append(_call(one.model or (index < first_named and requested) or model, one.type, one))
+        return calls[::-1]
+
+    def _free_among(self, calls: list[ModelCall], answers: list[int], billed: Collection[str]) -> Iterator[int]:
+        """A refusal before any output reports its tokens whether or not they are billed."""
+        *declined, final = [list(turn) for _, turn in groupby(answers, lambda index: calls[index].model)]
+        for turn, decline in zip(declined, self.outline.declines, strict=False):
+            # A response that is not streamed leaves out the content of such a turn, so only the count can tell.
+            if decline.category not in billed and not any(calls[index].output for index in turn):
+                yield from turn
+        refused = self.message.stop_reason == "refusal" and not self.outline.has_output
+        if refused and text_at(self.message.stop_details, "category") not in billed:
+            yield from final
+
+
+def _call(model: str, kind: str | None, counts: Counts) -> ModelCall:
+    short, long = (_count_at(counts.cache_creation, f"ephemeral_{life}_input_tokens") for life in ("5m", "1h"))
+    written = short + long if counts.cache_creation_input_tokens is None else counts.cache_creation_input_tokens
+    # The breakdown is from message_start. What server tools write later has the short lifetime.
+    long = min(long, written)
+    fresh, read, output = counts.input_tokens, counts.cache_read_input_tokens, counts.output_tokens
+    return ModelCall(model, kind, fresh or 0, written - long, long, read or 0, output or 0)
+
+
+def _count_at(fields: dict[str, object] | None, name: str) -> int:
+    count = fields.get(name) if fields else None
+    return count if type(count) is int and 0 < count <= MOST_TOKENS else 0

@@ -1,0 +1,53 @@
+"""Amounts of US dollars: reading them as people type them, adding them, and writing them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Context, Decimal
+from functools import reduce
+
+EXACT = Context(prec=120)
+"""Wide enough for any product of the figures that we read, whatever a program has done to its own context."""
+
+ZERO = Decimal(0)
+
+_NUMBER = r"(?:\d{1,12}|[1-9]\d{0,2}(?:,\d{3}){1,3})(?:\.\d{0,12})?|\.\d{1,12}"
+_AMOUNT = re.compile(rf"(?:(?:us)?\$|usd)? *({_NUMBER}) *(?:\$|usd|dollars?)?", re.ASCII)
+_FACTOR = re.compile(r"(\d{1,3}(?:\.\d{1,12})?|\.\d{1,12}) *x?", re.ASCII)
+
+
+def read_dollars(value: object) -> Decimal:
+    """Raises ValueError."""
+    if not (amount := _AMOUNT.fullmatch(_as_text(value))):
+        raise ValueError("expected an amount in US dollars, such as 25, 0.50 or '$1,000'")
+    return Decimal(amount[1].replace(",", ""))
+
+
+def read_multiplier(value: object) -> Decimal:
+    """Raises ValueError."""
+    if not ((factor := _FACTOR.fullmatch(_as_text(value))) and Decimal(factor[1])):
+        raise ValueError("expected a multiplier above 0, such as 1.1 or 0.85")
+    return Decimal(factor[1])
+
+
+def total(amounts: Iterable[Decimal]) -> Decimal:
+    return reduce(EXACT.add, amounts, ZERO)
+
+
+def exact(amount: Decimal) -> str:
+    """With no exponent and no trailing zero."""
+    return f"{EXACT.normalize(amount):f}"
+
+
+def for_people(amount: Decimal) -> str:
+    """To the cent from a dollar up, and else to three figures."""
+    places = 2 if amount >= 1 or not amount else 2 - amount.adjusted()
+    whole, _, fraction = f"{amount:,.{places}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def _as_text(value: object) -> str:
+    number = Decimal(str(value)) if isinstance(value, float | Decimal) else None
+    # Written out in full, a huge exponent would fill the memory.
+    text = f"{number:f}" if number is not None and abs(number.adjusted()) < 20 else str(value)
+    return unicodedata.normalize("NFKC", text).strip().lower()

@@ -1,0 +1,52 @@
+"""The models that a request can make work besides its own: fallbacks and advisors."""
+
+import json
+import re
+from typing import Any
+
+from tailrace.protocol.request import RequestBody
+
+UNNAMED = "(a model that the request does not name)"
+
+# An advisor can be defined in `messages` too. Its type could be spelled with escapes.
+_MAY_HAVE_ADVISOR = re.compile(rb'"advisor_|\\u00[5-7]')
+_ADVISOR = re.compile(r"advisor_[0-9]+")
+
+_Pairs = list[tuple[str, Any]]
+
+
+def fallback_models(body: RequestBody) -> list[str]:
+    if not body.has("fallbacks"):
+        return []
+    entries = _parsed(body.raw("fallbacks"), lambda pairs: tuple(_values(pairs, "model")))
+    # "default" leaves the choice to the API.
+    return [model for entry in entries for model in _names(entry)] if isinstance(entries, list) else [UNNAMED]
+
+
+def advisor_models(body: RequestBody) -> list[str]:
+    if not _MAY_HAVE_ADVISOR.search(body.data):
+        return []
+    found: list[str] = []
+
+    def look_at(pairs: _Pairs) -> bool:
+        if any(map(_ADVISOR.fullmatch, _values(pairs, "type"))):
+            found.extend(_values(pairs, "model"))
+        return True
+
+    return [*dict.fromkeys(found)] if _parsed(body.data, look_at) else [UNNAMED]
+
+
+def _names(entry: Any) -> tuple[str, ...]:
+    return entry if isinstance(entry, tuple) and entry else (UNNAMED,)
+
+
+def _values(pairs: _Pairs, name: str) -> list[str]:
+    """Of a key that is repeated, the upstream might read either value."""
+    return [value for key, value in pairs if key == name and isinstance(value, str)]
+
+
+def _parsed(data: bytes, read_object: Any) -> Any:
+    try:
+        return json.loads(data.decode(errors="replace"), object_pairs_hook=read_object, parse_int=float)
+    except (ValueError, RecursionError):
+        return None

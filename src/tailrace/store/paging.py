@@ -1,0 +1,71 @@
+"""Long lists, a page at a time. A cursor names the last row seen, so rows that come or go shift nothing."""
+
+import base64
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from tailrace.problems import BadValue
+
+_T = TypeVar("_T")
+Row = sa.Row[*tuple[Any, ...]]
+
+
+def columns_of(row: Row) -> dict[str, Any]:
+    # SQLAlchemy's names are of a subclass of str, which msgspec refuses.
+    return dict(zip(map(str, row._fields), row, strict=True))
+
+
+class Page(msgspec.Struct, frozen=True):
+    """With no limit it is the whole list."""
+
+    limit: int | None = None
+    after: str | None = None
+
+
+WHOLE = Page()
+
+
+class Listing(Generic[_T]):
+    """Read it once, while its transaction is open."""
+
+    def __init__(
+        self,
+        connection: sa.Connection,
+        query: sa.Select[*tuple[Any, ...]],
+        order: Sequence[sa.ColumnElement[Any]],
+        page: Page,
+        build: Callable[[Row], _T],
+        *,
+        descending: bool = False,
+    ) -> None:
+        self.next: str | None = None
+        """Once it has been read: the cursor of the following page, if there is one."""
+        if page.after:
+            here, last = sa.tuple_(*order), _position(page.after, order)
+            query = query.where(here < last if descending else here > last)
+        query = query.add_columns(*(column.label(None) for column in order))
+        query = query.order_by(*(column.desc() if descending else column for column in order))
+        self._rows = connection.execute(query.limit(page.limit and page.limit + 1))
+        self._limit, self._order_size, self._build = page.limit, len(order), build
+
+    def __iter__(self) -> Iterator[_T]:
+        last: Sequence[Any] = ()
+        with self._rows as rows:
+            for count, row in enumerate(rows):
+                if count == self._limit:
+                    self.next = base64.urlsafe_b64encode(msgspec.json.encode(last)).decode().rstrip("=")
+                    return
+                last = row[-self._order_size :]
+                yield self._build(row)
+
+
+def _position(cursor: str, order: Sequence[sa.ColumnElement[Any]]) -> sa.Tuple:
+    try:
+        values = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=list[str])
+        pairs = zip(values, order, strict=True)
+        return sa.tuple_(*(sa.literal(msgspec.convert(value, by.type.python_type), by.type) for value, by in pairs))
+    except (ValueError, RecursionError):
+        raise BadValue("after", "expected the `next` of an earlier page of this list") from None

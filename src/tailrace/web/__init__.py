@@ -1,0 +1,1 @@
+"""HTTP requests and responses, for the routes of callers and of the operator alike."""

@@ -1,0 +1,85 @@
+"""Reading a request's credentials and body."""
+
+import asyncio
+import io
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from tailrace.problems import BadInput
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.sse import BOM
+from tailrace.protocol.strict_json import object_in
+from tailrace.settings.schema import Settings
+
+_WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
+
+
+class Limit(NamedTuple):
+    size: int
+    whose: str = "this gateway's"
+
+
+SMALL_BODY = Limit(64 * 1024, "this route's")
+
+
+def credentials_in(request: web.Request) -> Iterator[str]:
+    yield from request.headers.getall("x-api-key", ())
+    for value in request.headers.getall("authorization", ()):
+        scheme, _, credential = value.partition(" ")
+        yield credential if scheme.lower() == "bearer" else value
+
+
+async def read_fields_of(request: web.Request, settings: Settings) -> dict[str, Any]:
+    """An empty body has none."""
+    body = (await read_body(request, settings, SMALL_BODY)).removeprefix(BOM)
+    if (fields := object_in(body.strip() or b"{}")) is None:
+        raise BadInput("the request body must be a JSON object")
+    return fields
+
+
+async def read_body(request: web.Request, settings: Settings, limit: Limit | None = None) -> bytes:
+    limit = limit if limit and limit.size < settings.max_body_size else Limit(settings.max_body_size)
+    encoding = request.headers.get("content-encoding", "").lower() or "identity"
+    if encoding != "identity" and encoding not in _WINDOW_BITS:
+        raise APIError.new(415, "The request body must be plain, gzip or deflate.")
+    _check_size(request.content_length or 0, limit)
+    received = io.BytesIO()
+    while not request.content.at_eof():
+        received.write(await _read_some(request, settings.caller_timeout))
+        _check_size(received.tell(), limit)
+    data = received.getvalue()
+    return data if encoding == "identity" else await asyncio.to_thread(_inflate, data, encoding, limit)
+
+
+async def _read_some(request: web.Request, seconds: float) -> bytes:
+    try:
+        async with asyncio.timeout(seconds):
+            return await request.content.readany()
+    except TimeoutError:
+        raise APIError.new(408, f"No more of the request body came for {seconds:g} s (caller_timeout).") from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
+        raise APIError.new(400, "The request body is cut, or is not valid HTTP.") from error
+
+
+def _inflate(data: bytes, encoding: str, limit: Limit) -> bytes:
+    inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
+    refusal = APIError.new(400, f"The request body is not one whole {encoding} stream, as its Content-Encoding says.")
+    try:
+        inflated = inflater.decompress(data, limit.size + 1)
+    except zlib.error as error:
+        raise refusal from error
+    _check_size(len(inflated), limit)
+    if not inflater.eof or inflater.unused_data:
+        raise refusal
+    return inflated
+
+
+def _check_size(size: int, limit: Limit) -> None:
+    if size > limit.size:
+        raise APIError.new(
+            413, f"The request body is over {limit.whose} limit of {limit.size:,} bytes (max_body_size)."
+        )

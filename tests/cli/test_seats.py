@@ -1,0 +1,45 @@
+import json
+
+from tests.support.programs import run_tailrace, wait_until
+
+
+def test_limits_are_set_as_people_type_them_and_taken_off_again(tmp_path):
+    def limits():
+        (seat,) = json.loads(run_tailrace("seats", "list", "--json", home=tmp_path).stdout)
+        return [seat[name] for name in ("name", "budget_usd", "period", "concurrency", "rpm", "models")]
+
+    flags = ["--budget", "$25", "--period", "Week", "--concurrency", "4", "--rpm", "60"]
+    made = run_tailrace("seats", "set", "Ana", *flags, "--models", "claude-haiku-5-5,claude-s*", "opus", home=tmp_path)
+    assert made.stderr.splitlines() == [
+        "Seat Ana has a budget of $25.00 a week, at most 4 at once, at most 60 a minute, "
+        "only claude-haiku-5-5 and claude-s* and opus.",
+        "It has no keys, so check its name with `tailrace seats list`, or make one with `tailrace keys create`.",
+        "opus matches no model that `tailrace prices` lists.",
+    ]
+    assert limits() == ["Ana", "25", "week", 4, 60, ["claude-haiku-5-5", "claude-s*", "opus"]]
+    run_tailrace("seats", "set", " ANA", "--budget", "None", "--rpm", "none", "--models", "all", home=tmp_path)
+    assert limits() == ["Ana", None, "week", 4, None, None]
+
+
+def test_an_ambiguous_amount_names_its_flag_and_makes_no_seat(tmp_path):
+    done = run_tailrace("seats", "set", "ana", "--budget", "25,50", home=tmp_path)
+    assert (done.returncode, done.stderr.startswith("tailrace: --budget: expected an amount")) == (2, True)
+    missing = run_tailrace("seats", "suspend", "ana", home=tmp_path)
+    assert (missing.returncode, "there is no seat named 'ana'" in missing.stderr) == (1, True)
+
+
+def test_a_running_gateway_follows_the_commands_within_2_seconds(admin, gateway):
+    seat = admin.seat()
+    assert seat.ask().status == 200
+    for words, status in [(["suspend"], 403), (["resume"], 200), (["set", "--budget", "0"], 402)]:
+        gateway.run("seats", words[0], seat.name, *words[1:])
+        wait_until(lambda status=status: seat.ask().status == status, seconds=2)
+
+
+def test_a_keys_name_and_last_day_pass_to_its_replacement(tmp_path):
+    flags = ["--seat", "ana", "--name", "=laptop", "--expires", "2999-01-31"]
+    old = run_tailrace("keys", "create", *flags, home=tmp_path).stdout
+    assert "The old key works until" in run_tailrace("keys", "rotate", old, "--overlap", "2 days", home=tmp_path).stderr
+    old, new = json.loads(run_tailrace("keys", "list", "--json", home=tmp_path).stdout)
+    assert (new["name"], new["expires_at"]) == ("=laptop", "2999-02-01T00:00:00Z")
+    assert (old["revoked_at"], old["replaced_by"], old["expires_at"] < "2999") == (None, new["id"], True)

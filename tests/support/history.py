@@ -1,0 +1,50 @@
+"""Records of the past, put straight into a database, since no gateway can make them."""
+
+import json
+import random
+from datetime import timedelta
+from decimal import Decimal
+
+MODELS = ["claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5", None]
+OUTCOMES = ["complete"] * 6 + ["recovered", "failed", "abandoned"]
+COUNTS = ["input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"]
+COSTS = ["cost_usd", "estimated_cost_usd", "recovery_cost_usd"]
+
+
+def made_up(count, keys, start, days, *, per_session=30, attempts=()):
+    """Rows in order of time. `keys` holds a seat's and a key's id for each key."""
+    chance, step, attempts = random.Random(count), timedelta(days=days) / count, json.dumps(attempts)
+    for number in range(count):
+        seat_id, key_id = chance.choice(keys)
+        outcome, cost = chance.choice(OUTCOMES), f"{Decimal(chance.randrange(10**11)).scaleb(-11):f}"
+        yield {
+            "id": f"trq_{number:030}",
+            "created_at": f"{start + number * step:%Y-%m-%d %H:%M:%S.%f}",
+            "seat_id": seat_id,
+            "key_id": key_id,
+            "session_id": f"{key_id}-{number // (per_session * len(keys))}" if number % 10 else None,
+            "model": chance.choice(MODELS),
+            "outcome": outcome,
+            **{name: chance.randrange(5000) for name in COUNTS},
+            "estimated": outcome != "complete",
+            "cost_usd": cost,
+            "estimated_cost_usd": "0" if outcome == "complete" else cost,
+            "recovery_cost_usd": cost if outcome == "recovered" else "0",
+            "first_token_ms": None if outcome == "failed" else chance.randrange(3000),
+            "repairs": "[]",
+            "approximate": False,
+            "attempts": attempts,
+        }
+
+
+def insert(database, rows):
+    rows = iter(rows)
+    first = next(rows)
+    statement = f"INSERT INTO requests ({', '.join(first)}) VALUES ({', '.join(f':{name}' for name in first)})"
+    with database:
+        database.execute(statement, first)
+        database.executemany(statement, rows)
+
+
+def keys_in(database):
+    return database.execute("SELECT seat_id, id FROM keys ORDER BY created_at").fetchall()
