@@ -59,9 +59,8 @@ def test_every_answer_has_one_true_row_and_nothing_stays_held(tmp_path):
         with gateway:
             asyncio.run(send_all(gateway, keys, numbers, answered))
             wait_until(lambda: [seat.usage("running", "held_usd") for seat in seats] == [(0, "0")] * 3)
-            records = wait_until(
-                lambda: all(one["outcome"] != "running" for one in (found := gateway.records())) and found
-            )
+            wait_until(lambda: all(record["outcome"] != "running" for record in admin.all("requests", limit=1000)))
+            records = gateway.records()
             for seat in seats:
                 cost = sum(Decimal(record["cost_usd"]) for record in records if record["seat"] == seat.name)
                 spent, totals = seat.usage("spent_usd", "totals")
