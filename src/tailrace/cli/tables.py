@@ -68,13 +68,14 @@ def _print_csv(rows: Iterable[Row], columns: Sequence[str]) -> int:
     writer, count = csv.writer(sys.stdout, lineterminator="\n"), 0
     writer.writerow(columns)
     for row in rows:
-        writer.writerow(_csv_cell(row[column]) for column in columns)
+        writer.writerow([value if type(value := row[column]) is int else _csv_cell(value) for column in columns])
         count += 1
     return count
 
 
 def _csv_cell(value: Any) -> Any:
-    value = " ".join(value) if isinstance(value, list | tuple) else msgspec.to_builtins(value)
+    if type(value) is not str:
+        value = " ".join(value) if isinstance(value, list | tuple) else msgspec.to_builtins(value)
     if isinstance(value, bool):
         return str(value).lower()
     return spreadsheet_cell(value) if isinstance(value, str) else value

@@ -1,6 +1,6 @@
 """Usage over a period: its whole days from the totals, and the rest from records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -107,14 +107,14 @@ def _within(table: sa.Table, days: Selection) -> Iterator[sa.ColumnElement[bool]
 
 
 def _grouped(names: list[str], row: Row) -> dict[str, Any]:
-    return {name: value or None for name, value in zip(names, row, strict=False)} | asdict(_totals_in(row))
+    group = {name: value or None for name, value in zip(names, row, strict=False)}
+    return group | asdict(_totals_in(row[len(names) :]))
 
 
-def _totals_in(row: Row) -> Totals:
-    columns = row._mapping
-    if not columns["requests"]:
+def _totals_in(measures: Sequence[Any]) -> Totals:
+    sums = dict(zip(MEASURES, measures, strict=False))
+    if not sums["requests"]:
         return Totals()
-    sums = {name: columns[name] for name in MEASURES}
     timed, waited, read = sums.pop("timed"), sums.pop("first_token_ms"), sums["cache_read_input_tokens"] or 0
     prompt = read + (sums["input_tokens"] or 0) + (sums["cache_creation_input_tokens"] or 0)
     return Totals(

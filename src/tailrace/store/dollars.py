@@ -23,5 +23,5 @@ def teach_dollars(connection: sqlite3.Connection) -> None:
 
 
 def _add(*lists: str | None) -> str | None:
-    amounts = [amount for listed in lists if listed for amount in listed.split(",")]
-    return exact(total(Decimal(amount) for amount in amounts if amount != "0")) if amounts else None
+    joined = ",".join(filter(None, lists))
+    return exact(total(map(Decimal, joined.split(",")))) if "," in joined else joined or None
