@@ -129,7 +129,8 @@ def test_the_first_error_carries_the_last(make, api, fault, kind):
     assert failure(client).last_error is None
 
 
-def test_a_certificate_that_is_not_trusted_is_tried_once(make):
+def test_a_certificate_that_is_not_trusted_is_tried_once(make, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_DIR")
     seen = []
     with serving_in_thread(BaseHTTPRequestHandler, trustme.CA()) as server:
         error = failure(make.client(server.url, on_attempt=seen.append))
