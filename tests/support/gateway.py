@@ -1,15 +1,19 @@
 """A real `tailrace serve` process, and a caller for it. Every stream that it sends goes through the strict checker."""
 
+import io
 import json
+import os
 import re
 import sqlite3
 import subprocess
-from contextlib import closing, contextmanager
+import threading
+from contextlib import closing, contextmanager, redirect_stdout
 from dataclasses import dataclass
 
 import httpx2
 
 import tailrace
+from tailrace import cli
 from tests.support.isolation import environment, require_loopback_url
 from tests.support.programs import TAILRACE, require_program, run_tailrace, wait_until
 
@@ -18,10 +22,19 @@ QUESTION = {"model": "claude-sonnet-5", "max_tokens": 4096, "messages": [{"role"
 MODES = ["off", "safe", "continue", "atomic"]
 VERSION = {"anthropic-version": "2023-06-01"}
 OUR_PING = b'event: ping\ndata: {"type":"ping"}\n\n'
+_redirecting = threading.Lock()
 
 
 def events_in(stream):
     return [json.loads(frame.data) for frame in tailrace.SSEDecoder().feed(stream)]
+
+
+def _create_key(data_dir, seat):
+    """The real command, but in this process: a new one spends most of a second on imports."""
+    arguments = ["keys", "create", "--seat", seat, "--json", "--data-dir", str(data_dir), "--config", os.devnull]
+    with _redirecting, redirect_stdout(io.StringIO()) as printed:
+        cli.app(arguments, result_action="return_value", exit_on_error=False)
+    return json.loads(printed.getvalue())["key"]
 
 
 @contextmanager
@@ -126,7 +139,7 @@ class Gateway:
 
     @property
     def key(self):
-        self._key = self._key or self.new_key("web-app")["key"]
+        self._key = self._key or _create_key(self.database.parent, "web-app")
         return self._key
 
     @property
