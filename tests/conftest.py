@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -12,6 +13,11 @@ from tests.support.gateway import Gateway  # noqa: E402
 
 isolation.scrub_environment()
 isolation.allow_only_loopback()
+
+
+def pytest_collection_finish():
+    # The modules and the tests live for good, and need not be walked at every full collection.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
