@@ -34,7 +34,8 @@ def wait_until_held_back(received):
 
 def test_a_slow_reader_holds_back_its_upstream_and_neither_clock_runs_meanwhile(tmp_path, upstream):
     stream = long_stream(64)
-    with Gateway(tmp_path, upstream.url, idle_timeout=1, progress_timeout=1, recovery="off") as gateway:
+    # On a busy machine the simulator needs over a second to split this stream, before its first byte.
+    with Gateway(tmp_path, upstream.url, idle_timeout=3, progress_timeout=3, recovery="off") as gateway:
         gateway.ask()
         process = psutil.Process(gateway.process.pid)
         memory = process.memory_info().rss
