@@ -13,7 +13,7 @@ chat: $(READY)
 	@$(BIN)/python examples/chat/server.py
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(READY_TO_TEST)
 	$(BIN)/ruff check .
