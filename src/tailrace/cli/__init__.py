@@ -1,5 +1,7 @@
 """The command line. Each command's module is imported only when it runs."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -32,6 +34,8 @@ _FLAG_OF_FIELD = {"budget_usd": "budget", "expires_at": "expires", "forbidden_re
 
 
 def main() -> None:
+    # Collecting the imported modules at exit takes longer than most commands do.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
