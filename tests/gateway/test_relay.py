@@ -27,8 +27,9 @@ def test_a_well_formed_recording_crosses_byte_for_byte_and_is_billed_as_reported
     assert answer.body == recording.stream
     expected = recording.expected
     assert answer.record["usage"] == billed(expected["usage"])
+    has_no_price = expected["model"] in ("primary-model", "fallback-model")
     assert [answer.record[name] for name in ("outcome", "model", "stop_reason", "estimated", "repairs")] == [
-        *("complete", expected["model"], expected["stop_reason"], False, [])
+        *("complete", expected["model"], expected["stop_reason"], has_no_price, [])
     ]
 
 

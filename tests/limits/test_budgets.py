@@ -2,7 +2,6 @@ import json
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -191,11 +190,10 @@ def test_a_budget_counts_what_was_spent_and_begun_before_it_was_set(admin, upstr
         assert seat.ask().status == 402
 
 
-def test_spending_outlives_a_restart_is_shared_between_gateways_and_resets_at_midnight(tmp_path, upstream):
+def test_spending_is_known_to_a_new_gateway_and_resets_at_midnight(tmp_path, upstream):
     (tmp_path / "second").mkdir()
     command = [sys.executable, "-c", AT_MONTHS_END]
-    with ExitStack() as stack:
-        first = stack.enter_context(Gateway(tmp_path, upstream.url, command=command))
+    with Gateway(tmp_path, upstream.url, command=command) as first:
         admin = Admin(first)
         seats = [admin.seat(budget_usd="1", period=period) for period in ("day", "week", "month")]
         for seat in seats:
@@ -203,8 +201,10 @@ def test_spending_outlives_a_restart_is_shared_between_gateways_and_resets_at_mi
             assert [seat.ask().status, seat.ask().status] == [200, 402]
         assert {seat.usage("resets_at") for seat in seats} == {("2027-02-01T00:00:00Z",)}
         second = Gateway(tmp_path / "second", upstream.url, command=command, data_dir=first.database.parent)
-        with second, second.open(headers={"x-api-key": seats[0].key}) as live:
-            assert live.finish().status == 402
+        with second:
+            assert (
+                second.http.post("/v1/messages", headers={"x-api-key": seats[0].key}, json=QUESTION).status_code == 402
+            )
         first.process.send_signal(signal.SIGUSR1)
         wait_until(lambda: seats[0].usage("spent_usd") == ("0",))
         assert [seat.ask().status for seat in seats] == [200] * 3

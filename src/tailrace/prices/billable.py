@@ -44,11 +44,6 @@ class Billable(msgspec.Struct, frozen=True):
         return self.message.usage or Usage()
 
     @property
-    def is_estimate(self) -> bool:
-        """Without iterations, nothing says what a model that declined had used."""
-        return self.estimated or bool(self.outline.declines and not self.usage.iterations)
-
-    @property
     def searches(self) -> int:
         reported = _count_at(self.usage.server_tool_use, "web_search_requests")
         return max(reported, self.outline.searches) if self.estimated else reported

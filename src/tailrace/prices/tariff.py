@@ -28,7 +28,7 @@ class Tariff:
         return Cost.of(self._lines(billable))
 
     def _lines(self, billable: Billable) -> Iterator[CostLine]:
-        prices, usage, estimated = self.prices, billable.usage, billable.is_estimate
+        prices, usage, estimated = self.prices, billable.usage, billable.estimated
         for call in billable.calls(prices.billed_refusals):
             unknown = call.model not in prices.models
             model = prices.fallback if unknown else prices.models[call.model]
