@@ -44,6 +44,7 @@ __all__ = [
     "ConflictError",
     "ContentTooLargeError",
     "Cost",
+    "CredentialsError",
     "EventTooLarge",
     "Frame",
     "IncompleteStream",
@@ -84,6 +85,7 @@ if TYPE_CHECKING:
     from tailrace.client.tool_loop import ToolLike, TooManyIterations
     from tailrace.client.tool_runner import ToolRunner
     from tailrace.client.transport import AsyncRecoveringTransport, RecoveringTransport
+    from tailrace.credentials.lease import CredentialsError
     from tailrace.prices.cost import Cost
     from tailrace.prices.price_list import Prices
     from tailrace.prices.tariff import price
@@ -100,6 +102,7 @@ else:
         "ToolRunner": "client.tool_runner",
         "AsyncRecoveringTransport": "client.transport",
         "RecoveringTransport": "client.transport",
+        "CredentialsError": "credentials.lease",
         "Cost": "prices.cost",
         "Prices": "prices.price_list",
         "price": "prices.tariff",

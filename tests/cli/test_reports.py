@@ -86,11 +86,11 @@ def test_a_table_has_one_line_for_each_row(ledger):
     waits = [row["mean_first_token_ms"] for row in rows(ledger, "usage")]
     assert done.stdout.splitlines() == [
         "SEAT                REQUESTS  RECOVERED  FAILED  ESTIMATED  INPUT  OUTPUT  CACHE WRITE  CACHE READ  COST USD"
-        "  EST. USD  RECOVERY USD  CACHE HITS  FIRST TOKEN MS",
+        "  EST. USD  RECOVERY USD  CACHE HITS  FIRST TOKEN MS  REFUSED",
         '=HYPERLINK("x"), y         1          0       0          0     12       5            0           0   <0.0001'
-        f"    0.0000        0.0000          0%  {waits[0]:14,}",
+        f"    0.0000        0.0000          0%  {waits[0]:14,}        0",
         "web-app                    3          0       1          1     36      13            0           0    0.0002"
-        f"   <0.0001        0.0000          0%  {waits[1]:14,}",
+        f"   <0.0001        0.0000          0%  {waits[1]:14,}        0",
     ]
     assert done.stderr == "In all $0.000276, of which $0.000054 is estimated and $0.00 went on recovery.\n"
     assert [line.split()[2] for line in ledger.run("requests").splitlines()[1:]] == [

@@ -13,7 +13,7 @@ def test_limits_are_set_as_people_type_them_and_taken_off_again(tmp_path):
     assert made.stderr.splitlines() == [
         "Seat Ana has a budget of $25.00 a week, at most 4 at once, at most 60 a minute, "
         "only claude-haiku-5-5 and claude-s* and opus.",
-        "It has no keys, so check its name with `tailrace seats list`, or make one with `tailrace keys create`.",
+        "It has no keys, so make one, or if its name is mistyped, use `tailrace seats delete`.",
         "opus matches no model that `tailrace prices` lists.",
     ]
     assert limits() == ["Ana", "25", "week", 4, 60, ["claude-haiku-5-5", "claude-s*", "opus"]]
@@ -43,3 +43,14 @@ def test_a_keys_name_and_last_day_pass_to_its_replacement(tmp_path):
     old, new = json.loads(run_tailrace("keys", "list", "--json", home=tmp_path).stdout)
     assert (new["name"], new["expires_at"]) == ("=laptop", "2999-02-01T00:00:00Z")
     assert (old["revoked_at"], old["replaced_by"], old["expires_at"] < "2999") == (None, new["id"], True)
+
+
+def test_an_admin_token_is_revoked_and_the_trail_is_shown_as_a_table_and_as_csv(tmp_path):
+    token = run_tailrace("admin", "token", "--name", "=ci", home=tmp_path).stdout
+    token_id = run_tailrace("admin", "revoke", token, home=tmp_path).stderr.removesuffix(" is revoked.\n")
+    table, sheet = (run_tailrace("admin", "audit", "--format", form, home=tmp_path).stdout for form in ("table", "csv"))
+    assert [line.split("  ")[3:5] for line in table.splitlines()[1:]] == [
+        ["token.revoke", token_id],
+        ["token.create", token_id],
+    ]
+    assert sheet.splitlines()[2].endswith(f"token.create,{token_id},id: none -> {token_id}; name: none -> =ci")

@@ -48,6 +48,7 @@ def test_a_seat_from_its_making_to_its_spending(admin, upstream):
         "rpm": None,
         "models": ["claude-*"],
         "suspended": False,
+        "upstreams": None,
         "spent_usd": "1.25",
         "remaining_usd": "24.25",
         "resets_at": ANY,
@@ -176,6 +177,15 @@ def test_an_amount_is_read_as_it_is_typed(admin, typed, stored):
         ("POST", "keys/key_0/revoke", None, 404, "there is no such key"),
         ("PATCH", "seats/unmade", {"rpm": 1}, 404, "there is no seat named 'unmade'"),
         ("POST", "prune", {"before": "2999-01-01"}, 400, "before: it is in the future"),
+        ("POST", "prune", {"before": "6m"}, 400, "before: '6m' could be minutes or months"),
+        ("POST", "prune", {"before": "12h"}, 400, "before: expected an age of a day or more"),
+        ("POST", "keys", {"seat": "unmade", "expires_at": "6m"}, 400, "expires_at: '6m' could be minutes or months"),
+        ("POST", "keys/key_0/rotate", {"overlap": 24}, 400, "overlap: expected a time with its unit"),
+        ("POST", "keys/key_0/revoke", {"at": "tomorrow"}, 400, "this route takes no fields"),
+        ("POST", "seats", {"name": "unmade", "models": "off"}, 400, "models: write all"),
+        ("GET", "keys/key_0?x=1", None, 400, "x is not a parameter"),
+        ("GET", "usage?since=1798011500", None, 400, "since: '1798011500' is not"),
+        ("GET", "audit?after=WyIwMDAxLTAxLTAxVDAwOjAwOjAwKzIzOjAwIiwgImEiXQ", None, 400, "after: expected"),
         ("GET", "requests/trq_0", None, 404, "there is no request"),
         ("GET", "usage?by=colour", None, 400, "by: expected one of seat, key"),
         ("GET", "usage?since=9999-12-31", None, 400, "since: '9999-12-31' is not"),
@@ -190,3 +200,19 @@ def test_a_bad_call_names_its_cause_and_changes_nothing(admin, gateway, method, 
     response = gateway.http.request(method, f"/tailrace/admin/{path}", content=content, headers=admin.headers)
     assert (response.status_code, refusal(response)[1][: len(says)]) == (status, says)
     assert admin.send("GET", "seats/unmade").status_code == 404
+
+
+def test_a_seat_can_be_renamed_and_one_that_never_had_a_key_deleted(admin):
+    seat = admin.seat()
+    admin.call("PATCH", f"keys/{seat.key_id}", {"name": "laptop", "expires_at": "1d"})
+    assert admin.call("PATCH", f"keys/{seat.key_id}", {"expires_at": "Never"})["expires_at"] is None
+    seat.ask()
+    typo = admin.call("POST", "seats", {"name": f"{seat.name}x"})["name"]
+    assert admin.send("PATCH", f"seats/{seat.name}", {"name": f"{typo.upper()}\u200b"}).status_code == 409
+    assert (admin.send("DELETE", f"seats/{seat.name}").status_code, admin.call("DELETE", f"seats/{typo}")) == (
+        409,
+        {"name": typo},
+    )
+    admin.call("PATCH", f"seats/{seat.name}", {"name": typo})
+    assert [(row["seat"], row["key_name"]) for row in admin.all("usage", by="key", seat=typo)] == [(typo, "laptop")]
+    assert refusal(admin.send("GET", f"seats/{seat.name}"))[1].endswith(f"did you mean {typo}?")

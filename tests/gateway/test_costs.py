@@ -37,9 +37,10 @@ def test_a_record_has_the_librarys_price(gateway, upstream, recording, stream):
     assert (Decimal(record["cost_usd"]), record["estimated"]) == (cost.usd, cost.estimated)
 
 
+@pytest.mark.parametrize("closing", [close_block(), b""])
 @pytest.mark.parametrize(("words", "usd"), [("", "0"), ("Well", "0.000074")])
-def test_a_refusal_is_free_only_before_any_output(gateway, upstream, words, usd):
-    upstream.queue(Reply(body=start() + open_block() + text(words) + close_block() + end("refusal") + STOP))
+def test_a_refusal_is_free_only_before_any_output(gateway, upstream, words, usd, closing):
+    upstream.queue(Reply(body=start() + open_block() + text(words) + closing + end("refusal") + STOP))
     assert costs(gateway.ask().record) == (usd, "0", "0", False)
 
 
@@ -81,9 +82,10 @@ def test_searches_and_advice_are_paid_for_though_the_stream_broke_before_it_repo
     upstream.queue(Reply(body=body))
     sent = json.dumps(QUESTION | {"stream": True, "tools": [ADVISOR]}).ljust(4000)
     assert lines(gateway.ask(content=sent).record) == [
-        ("claude-sonnet-5", "input", 12),
+        # The prompt, then the prompt again with the 168 bytes of the results.
+        ("claude-sonnet-5", "input", 12 + 12 + 42),
         ("claude-sonnet-5", "output", 1),
-        ("claude-opus-5", "input", 1000),
+        ("claude-opus-5", "input", 12),
         ("claude-opus-5", "output", 1500),
         ("claude-sonnet-5", "web_search", 1),
     ]
@@ -117,3 +119,28 @@ def test_each_upstream_has_its_multipliers_and_new_prices_leave_old_records_alon
         assert later.ask().record["cost_usd"] == "0.002512"
         assert [later.record(record["id"]) for record in before] == before
         assert json.loads(later.run("usage", "--json"))[0]["cost_usd"] == "0.00262226"
+
+
+def without_its_last_report(stream):
+    return stream[: stream.rindex(b"event: message_delta")]
+
+
+@pytest.mark.parametrize("recording", recordings(lambda one: one.real and "web-search" in one.name))
+def test_a_search_that_is_cut_before_its_report_is_estimated_within_a_factor_of_two(gateway, upstream, recording):
+    upstream.queue(Reply(body=without_its_last_report(recording.stream)))
+    assert 0.5 < Decimal(gateway.ask().record["cost_usd"]) / tailrace.price(recording.expected).usd < 2
+
+
+def test_a_model_that_declined_is_paid_for_though_the_stream_broke_after_another_took_over(gateway, upstream):
+    handover = open_block(1, type="fallback", to={"model": "claude-opus-5"}) + close_block(1)
+    upstream.queue(Reply(body=WRITING + close_block() + handover + open_block(2) + text("y" * 40, 2)))
+    assert lines(gateway.ask().record) == [
+        *(("claude-opus-5", "input", 12), ("claude-opus-5", "output", 11)),
+        *(("claude-sonnet-5", "input", 12), ("claude-sonnet-5", "output", 100)),
+    ]
+
+
+def test_a_start_that_reports_zeros_does_not_make_the_input_free(gateway, upstream):
+    upstream.queue(Reply(body=start(usage={"input_tokens": 0, "output_tokens": 0})))
+    record = gateway.ask(content=json.dumps(QUESTION | {"stream": True}).ljust(4000)).record
+    assert (record["usage"]["input_tokens"], record["cost_usd"]) == (1000, "0.002")

@@ -66,6 +66,8 @@ def test_the_record_of_a_complete_request(gateway, upstream):
                 "usage": usage,
                 "estimated": False,
                 "reported_usage": {"input_tokens": 12, "output_tokens": 5},
+                "dropped_betas": [],
+                "dropped_fields": [],
                 "cost_usd": "0.000074",
                 "cost_lines": [
                     {"item": "input", "count": 12, "rate": "2", "usd": "0.000024"} | exact,

@@ -49,7 +49,9 @@ def expected(rows, by, since=START, until=START + timedelta(days=DAYS)):
 def reported(rows, by):
     found = {}
     for row in rows:
-        figures = {name: value for name, value in row.items() if name not in (by, "seat", "refused", "unpriced")}
+        figures = {
+            name: value for name, value in row.items() if name not in (by, "seat", "key_name", "refused", "unpriced")
+        }
         group = (row[by], row["seat"]) if by == "session" else row[by]
         assert group not in found
         found[group] = figures | {name: Decimal(row[name]) for name in COSTS}
@@ -91,12 +93,33 @@ def test_any_period_adds_up_across_pages(history, by):
         ({"until": "2025-02"}, range(4)),
         ({"since": "2025/3/2", "until": "2025-03-02"}, [5]),
         ({"since": "2025-03-02 09:00+09:00", "until": "2025-03-04 00:00 UTC"}, [5, 6]),
-        ({"since": "Yesterday", "until": "today"}, []),
+        ({"until": "2025-W09"}, range(6)),
+        ({"since": "2025-03-05 9:30", "until": "now"}, [8, 9]),
+        ({"since": "0001-01-01", "until": "2025-02-26+12:00"}, [0, 1]),
+        ({"since": "2025-03-06T09:00:00 09:00"}, [9]),
     ],
 )
 def test_a_day_or_a_month_is_included_at_either_end(history, query, days):
     found = history[0].all("usage", by="day", **query)
     assert [row["day"] for row in found] == [f"{START + timedelta(days=day):%Y-%m-%d}" for day in days]
+
+
+def test_a_named_period_and_an_age_are_counted_from_now(history):
+    def period(words):
+        report = history[0].get("usage", since=words, until=words)
+        return datetime.fromisoformat(report["since"]), datetime.fromisoformat(report["until"])
+
+    today, day = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0), timedelta(days=1)
+    first, monday = today.replace(day=1), today - today.weekday() * day
+    assert [period("Yesterday"), period("today")] == [(today - day, today), (today, today + day)]
+    assert [period("last month"), period("this week")] == [
+        ((first - day).replace(day=1), first),
+        (monday, monday + 7 * day),
+    ]
+    assert (datetime.now(UTC) - datetime.fromisoformat(history[0].get("usage", since="2 months")["since"])).days in (
+        59,
+        60,
+    )
 
 
 def test_one_seats_report_and_records_hold_nothing_of_the_others(history):

@@ -67,12 +67,24 @@ def test_a_repeat_takes_nothing_and_no_limit_keeps_it_from_its_stream(admin, gat
     assert read(gateway, first.id, key=seat.key).status_code == 200
 
 
+def test_repeats_that_arrive_beside_a_new_request_leave_it_the_slot(admin):
+    seat, once = admin.seat(concurrency=1), RESUMABLE | {"idempotency-key": "once"}
+    seat.ask(headers=once)
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(10):
+            assert {
+                one.status for one in pool.map(lambda headers: seat.ask(headers=headers), [once, once, {}, once])
+            } == {200}
+
+
 @pytest.mark.parametrize(
     ("fields", "refused"),
     [
         ({}, None),
         ({"model": "claude-haiku-4-5-20251001"}, None),
         ({"model": "claude-fable-5-2", "fallbacks": [{"model": "claude-sonnet-5"}]}, None),
+        ({"model": "claude-sonnet-4-20250514"}, None),
+        ({"metadata": {"input": ADVISOR}}, None),
         ({"system": json.dumps(ADVISOR)}, None),
         ({"tools": [{"name": "car", "input_schema": {"type": "object", "model": "claude-opus-5"}}]}, None),
         ({"model": "claude-sonnet-5-6"}, "claude-sonnet-5-6"),
@@ -83,9 +95,9 @@ def test_a_repeat_takes_nothing_and_no_limit_keeps_it_from_its_stream(admin, gat
     ],
 )
 def test_the_list_of_models_covers_every_one_that_a_request_names(admin, fields, refused):
-    answer = admin.seat(models="Claude-Sonnet-5, claude-haiku-4-5 claude-fable-*").ask(**fields)
+    answer = admin.seat(models="Claude-Sonnet-5, claude-haiku-4-5 claude-fable-*, claude-sonnet-4-0").ask(**fields)
     if refused:
-        allowed = "Claude-Sonnet-5, claude-haiku-4-5, claude-fable-*"
+        allowed = "Claude-Sonnet-5, claude-haiku-4-5, claude-fable-*, claude-sonnet-4-0"
         assert answer.error == ("permission_error", f"This seat may not use {refused}. It may use {allowed}.")
     assert answer.status == (403 if refused else 200)
 

@@ -100,6 +100,8 @@ def test_a_lone_request_may_have_the_last_cent_and_then_the_sdk_is_refused_once(
     [
         ("0", {"max_tokens": 1}, 402),
         ("0.05", {}, 200),
+        ("0.01", {"max_tokens": 0}, 200),
+        ("0.05", {"system": "x" * 40_000, "cache_control": {"type": "ephemeral"}}, 200),
         ("0.05", {"system": "x" * 40_000}, 402),
         ("0.05", {"speed": "fast"}, 402),
         ("0.05", {"model": "unheard-of"}, 402),
@@ -209,3 +211,22 @@ def test_spending_is_known_to_a_new_gateway_and_resets_at_midnight(tmp_path, ups
         wait_until(lambda: seats[0].usage("spent_usd") == ("0",))
         assert [seat.ask().status for seat in seats] == [200] * 3
         assert [seat.usage("resets_at")[0][:10] for seat in seats] == ["2027-02-02", "2027-02-08", "2027-03-01"]
+
+
+def test_what_a_killed_gateways_request_had_used_counts_on_the_other(tmp_path, upstream):
+    (tmp_path / "second").mkdir()
+    with Gateway(tmp_path, upstream.url) as first:
+        seat = Admin(first).seat(budget_usd="1")
+        upstream.queue(
+            Reply(
+                body=start(usage={"input_tokens": 10**6, "output_tokens": 0}) + open_block() + text("Hi"),
+                fault="stall@3",
+            )
+        )
+        with Gateway(tmp_path / "second", upstream.url, data_dir=first.database.parent) as second:
+            headers = {"x-api-key": seat.key, "anthropic-version": "2023-06-01"}
+            with second.http.stream("POST", "/v1/messages", headers=headers, json=QUESTION | {"stream": True}):
+                wait_until(lambda: seat.usage("totals")[0]["input_tokens"] == 10**6)
+                second.process.kill()
+                wait_until(lambda: seat.usage("spent_usd") == ("2.00001",))
+        assert seat.ask().status == 402

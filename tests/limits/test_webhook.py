@@ -45,6 +45,7 @@ def test_each_threshold_is_told_once_through_a_failure_and_a_restart(tmp_path, u
             spend(team, "2")
             assert team.ask().status == 402
             spend(admin.seat("other", budget_usd="1"), "5")
+            admin.call("POST", "prune", {"before": "90d"})
             told(4)
             team.change(budget_usd="13")
             spend(team, "0.01")

@@ -8,7 +8,7 @@ import pytest
 
 import tailrace
 from tests.support.gateway import Gateway
-from tests.support.isolation import pip_environment
+from tests.support.isolation import environment, pip_environment
 from tests.support.programs import require_program
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
@@ -37,3 +37,9 @@ def test_the_demo_streams_an_answer(tmp_path, source):
     with Gateway(tmp_path, arguments=["--demo"], command=[tmp_path / "venv/bin/tailrace"]) as demo:
         assert tailrace.assemble([demo.paste_the_demos_line()]).text.startswith("This is the Tailrace simulator")
     assert list(tmp_path.glob("venv/lib/*/site-packages/tailrace/py.typed"))
+    (tmp_path / "cloud.toml").write_text('[[upstreams]]\nplatform = "foundry"\nbase_url = "http://127.0.0.1:1"')
+    command = [tmp_path / "venv/bin/tailrace", "serve", "--config", tmp_path / "cloud.toml"]
+    refused = subprocess.run(
+        command, env=environment(tmp_path), capture_output=True, text=True, timeout=60, check=False
+    )
+    assert "pip install 'tailrace[azure]'" in refused.stderr

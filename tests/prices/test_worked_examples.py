@@ -156,6 +156,15 @@ RULES = {
         message("fable-5", [TEXT | {"text": ""}], refused="cyber", input_tokens=1000, output_tokens=2),
         "0",
     ),
+    "nor is a refusal free whose output was left out": (
+        message("fable-5", [], refused="cyber", input_tokens=1000, output_tokens=200),
+        "0.02",
+    ),
+    # 500 writes, of which 300 for an hour: 200 x 2.50 + 300 x 4
+    "a lone iteration with no breakdown has the top level's": (
+        message("sonnet-5", **MIXED, iterations=[call("message", 0, 0, cache_creation_input_tokens=500)]),
+        "0.0017",
+    ),
     "a refusal after output": (message("fable-5", refused="cyber", input_tokens=1000, output_tokens=20), "0.011"),
     # The fallback model's part is always 410 x 5 + 200 x 25.
     "a free decline": (after_decline("cyber"), "0.00705"),
@@ -165,7 +174,12 @@ RULES = {
     "a decline after output": (after_decline("cyber", 30, content=[TEXT]), "0.01255"),
     "also where that output is left out": (after_decline("cyber", 30), "0.01255"),
     "the fallback model's own refusal is judged apart": (
-        after_decline("bio") | {"content": [fallback("fable-5", "bio")], "stop_reason": "refusal"},
+        message(
+            "opus-4-8",
+            [fallback("fable-5", "bio")],
+            refused="cyber",
+            iterations=[call("message", 400, 0, "fable-5"), call("fallback_message", 410, 0, "opus-4-8")],
+        ),
         "0.004",
     ),
     # 1,500 x 5

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tailrace.credentials.access import key_variable
 from tailrace.problems import BadInput
 from tailrace.settings.load import load_settings
 from tests.support.programs import run_tailrace
@@ -19,7 +20,7 @@ def test_the_defaults(file):
     assert (settings.host, settings.port, settings.max_body_size) == ("127.0.0.1", 8787, 128 * 2**20)
     assert (settings.ping_interval, settings.idle_timeout, settings.progress_timeout) == (15, 120, 600)
     (upstream,) = settings.upstreams_in_order
-    assert (upstream.base_url, upstream.api_key_env) == ("https://api.anthropic.com", "ANTHROPIC_API_KEY")
+    assert (upstream.base_url, key_variable(upstream)) == ("https://api.anthropic.com", "ANTHROPIC_API_KEY")
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(file, monkeypatch):
@@ -75,7 +76,10 @@ def test_a_relative_data_folder_is_beside_its_file(file, monkeypatch):
         (b"port = 70000", "port: expected `int` <= 65535"),
         (b"upstream = 'localhost:9000'", "upstream: expected a URL that starts with http:// or https://"),
         (b"upstream = 'http://me:secret@localhost'", "upstream: expected a URL with no user name"),
-        (b"[[upstreams]]\nplatform = 'openai'", 'upstreams[0].platform: expected "anthropic"'),
+        (
+            b"[[upstreams]]\nplatform = 'openai'",
+            "upstreams[0].platform: expected one of anthropic, aws, bedrock-invoke",
+        ),
         (b"[upstreams]\nname = 'a'", "write [[upstreams]], with two brackets"),
         (b"[[upstreams]]\napi_key_env = 'sk-ant-dummy'", "upstreams[0].api_key_env: expected the name of the environ"),
         (b"data_dir = '~nobodyx/a'", "data_dir: there is no home folder for ~nobodyx"),

@@ -65,7 +65,7 @@ def test_a_database_of_an_earlier_revision_opens_whole(tmp_path, revision):
         json.loads(run_tailrace(*words, "--json", "--data-dir", tmp_path, home=tmp_path).stdout)
         for words in (["keys", "list"], ["requests"], ["seats", "list"], ["usage"])
     )
-    no_cost = {"cost_usd": None, "cost_lines": []}
+    no_cost = {"cost_usd": None, "cost_lines": [], "dropped_betas": [], "dropped_fields": []}
     assert (key["seat"], key["recovery"], key["forbidden_recovery"]) == ("Web", None, [])
     assert (record["recovery"], record["attempts"]) == (None, [attempt | {"method": "first", "error": None} | no_cost])
     assert (key["resumable"], record["resumable"]) == ("on-request", False)

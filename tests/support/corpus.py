@@ -41,6 +41,18 @@ def recordings(wanted=lambda recording: True):
     return chosen
 
 
+def bedrock_recordings():
+    """Parameters for a test: each binary body, and its expected message."""
+    if not ROOT.is_dir():
+        return [pytest.param(None, None, marks=_ABSENT[0].marks)]
+    files = sorted((ROOT / "bedrock").glob("*.eventstream"))
+    assert len(files) == 14
+    return [
+        pytest.param(file.read_bytes(), json.loads(file.with_suffix(".json").read_bytes()), id=file.stem)
+        for file in files
+    ]
+
+
 def framing_cases():
     if not ROOT.is_dir():
         return _ABSENT

@@ -80,9 +80,10 @@ class Account:
         limits = self.standing.seat.limits
         if limits.suspended:
             raise refusals.suspended()
-        for name in (model, *hold.other_models) if limits.models else ():
-            if limits.models and (name == UNNAMED or not limits.allows(name)):
-                raise refusals.model_not_allowed(name, limits.models)
+        if limits.models:
+            for name in (model, *hold.other_models):
+                if name == UNNAMED or not limits.allows(name):
+                    raise refusals.model_not_allowed(name, limits.models)
 
     def _check_budget(self, hold: Hold, with_figures: bool) -> Decimal:
         """Returns the amount to hold."""
@@ -90,9 +91,9 @@ class Account:
             return hold.amount
         load, needed, used = self.load(), hold.measure(), hold.entry.cost()
         left, held = budget - self.standing.spent, load.held - hold.amount
-        # A hold errs on the high side, so a request that runs alone may have the last of the budget.
-        alone = load.running == (hold.entry.id in self.holds)
-        if used < left and needed <= (budget if alone else left - held):
+        # Or else the last of a budget could never be spent, since most requests cost far less than their hold.
+        alone = all(other is hold for other in self.holds.values())
+        if used < left and (needed <= left - held or (alone and hold.at_the_least() <= budget)):
             return needed
         raise refusals.over_budget(self.standing, held + used, needed - used, with_figures=with_figures)
 

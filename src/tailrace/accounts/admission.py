@@ -27,7 +27,9 @@ class Admission:
         known, now = account.standing, datetime.now(UTC)
         if not known.read_at <= now < min(known.read_at + _FRESH_FOR, known.resets_at):
             seat_id = known.seat.id
-            account.update(await self._store.read(lambda to: Standing.of(to, seat_with_id(to, seat_id))))
+            account.update(
+                await self._store.read(lambda connection: Standing.of(connection, seat_with_id(connection, seat_id)))
+            )
 
     def load_of(self, seat_id: int) -> Load:
         return self._accounts[seat_id].load() if seat_id in self._accounts else Load()

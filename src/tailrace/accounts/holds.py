@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from tailrace.ledger.entry import Entry
 from tailrace.metering.meter import Meter
+from tailrace.prices.billable import Billable
 from tailrace.prices.money import ZERO, total
 from tailrace.protocol.named_models import advisor_models, fallback_models
+from tailrace.protocol.usage import Tokens
 from tailrace.recovery.machine import Send
 
 TOKENS_AHEAD = 4096
@@ -32,14 +34,26 @@ class Hold:
         next_attempt = ZERO if self.entry.calling else self._start_of_attempt
         return total([self.entry.cost(TOKENS_AHEAD), next_attempt, self._start_of_others])
 
+    def at_the_least(self) -> Decimal:
+        """Before the first attempt, supposing that a prompt which asks for the cache is found there."""
+        if b'"cache_control"' not in self._attempt.body.data or self.entry.cost():
+            return self.measure()
+        start = self._start.unreported or Tokens()
+        cached = replace(self._start, unreported=Tokens(0, start.output_tokens, 0, start.input_tokens))
+        return total([self._cost_of(cached), self._start_of_others])
+
+    @cached_property
+    def _start(self) -> Billable:
+        return Meter(self._attempt).billable(TOKENS_AHEAD)
+
     @cached_property
     def _start_of_attempt(self) -> Decimal:
-        return self._start_of([self._attempt.body.model])
+        return self._cost_of(self._start)
 
     @cached_property
     def _start_of_others(self) -> Decimal:
-        return self._start_of(self.other_models) if self.other_models else ZERO
+        starts = (replace(self._start, message=replace(self._start.message, model=name)) for name in self.other_models)
+        return total(map(self._cost_of, starts))
 
-    def _start_of(self, models: list[str]) -> Decimal:
-        tariff, start = self.entry.tariffs[self._attempt.upstream], Meter(self._attempt).billable(TOKENS_AHEAD)
-        return total(tariff.cost_of(replace(start, message=replace(start.message, model=name))).usd for name in models)
+    def _cost_of(self, billable: Billable) -> Decimal:
+        return self.entry.billing[self._attempt.upstream].cost_of(billable, self._attempt.body.model).usd

@@ -1,16 +1,13 @@
 """What a seat may use."""
 
-import re
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
-from fnmatch import fnmatchcase
 
 import msgspec
 
 from tailrace.ledger.selection import midnight_before
-
-_DATE_OF_SNAPSHOT = re.compile(r"[-@]20[0-9]{6}\Z")
+from tailrace.protocol.models import is_among
 
 
 class Period(StrEnum):
@@ -38,13 +35,11 @@ class Limits(msgspec.Struct, frozen=True):
     rpm: int | None = None
     models: tuple[str, ...] | None = None
     suspended: bool = False
+    upstreams: tuple[str, ...] | None = None
 
     @property
     def budget(self) -> Decimal | None:
         return None if self.budget_usd is None else Decimal(self.budget_usd)
 
     def allows(self, model: str) -> bool:
-        names = model.lower(), _DATE_OF_SNAPSHOT.sub("", model).lower()
-        # Only the star is special: Claude Code has names such as `claude-opus-5-6[1m]`.
-        patterns = (pattern.lower().replace("[", "[[]") for pattern in self.models or ("*",))
-        return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+        return not self.models or is_among(model, self.models)

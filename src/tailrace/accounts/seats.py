@@ -1,5 +1,7 @@
 """A seat is a person or an application. It owns keys, and usage is counted against it."""
 
+import difflib
+import re
 import unicodedata
 from datetime import UTC, datetime
 
@@ -13,6 +15,7 @@ from tailrace.store.tables import seats
 from tailrace.text import one_line
 
 _MAX_NAME = 100
+_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 _WITH_ID = sa.select(seats).where(seats.c.id == sa.bindparam("id"))
 
 
@@ -29,17 +32,32 @@ def create_seat(connection: sa.Connection, typed_name: str) -> Seat:
     return _seat_in(connection.execute(new.returning(seats)).one())
 
 
+def rename_seat(connection: sa.Connection, seat: Seat, typed_name: str) -> Seat:
+    name = checked_name(typed_name, "a seat's")
+    connection.execute(seats.update().where(seats.c.id == seat.id).values(name=name, folded_name=_folded(name)))
+    return msgspec.structs.replace(seat, name=name)
+
+
+def delete_seat(connection: sa.Connection, seat: Seat) -> None:
+    connection.execute(seats.delete().where(seats.c.id == seat.id))
+
+
 def seat_named(connection: sa.Connection, typed_name: str) -> Seat | None:
-    row = connection.execute(
-        sa.select(seats).where(seats.c.folded_name == _folded(one_line(_tidy(typed_name))))
-    ).first()
-    return _seat_in(row) if row else None
+    # A name that is stored may have kept its invisible characters.
+    for name in dict.fromkeys((_tidy(typed_name), _tidy(_INVISIBLE.sub("", typed_name)))):
+        if row := connection.execute(sa.select(seats).where(seats.c.folded_name == _folded(one_line(name)))).first():
+            return _seat_in(row)
+    return None
 
 
 def find_seat(connection: sa.Connection, typed_name: str) -> Seat:
     if seat := seat_named(connection, typed_name):
         return seat
-    raise NotFound(f"there is no seat named {typed_name!r}; `tailrace seats list` shows them")
+    similar = difflib.get_close_matches(
+        _folded(typed_name[:_MAX_NAME]), connection.scalars(sa.select(seats.c.folded_name)).all(), 1
+    )
+    advice = f"did you mean {similar[0]}?" if similar else "`tailrace seats list` shows them"
+    raise NotFound(f"there is no seat named {typed_name!r}; {advice}")
 
 
 def seat_with_id(connection: sa.Connection, seat_id: int) -> Seat:
@@ -55,7 +73,7 @@ def set_limits(connection: sa.Connection, seat_id: int, limits: Limits) -> None:
 
 
 def checked_name(typed_name: str, whose: str) -> str:
-    name = _tidy(typed_name)
+    name = _tidy(_INVISIBLE.sub("", typed_name))
     if not 0 < len(name) <= _MAX_NAME or one_line(name) != name:
         raise BadInput(f"{whose} name has 1 to {_MAX_NAME} characters, and no control characters")
     return name

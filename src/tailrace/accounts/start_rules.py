@@ -7,6 +7,7 @@ from typing import Any
 from tailrace.accounts.tokens import Terms
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
+from tailrace.protocol.strict_json import objects_in
 from tailrace.recovery.server_tools import defines_server_tool
 from tailrace.text import one_line
 
@@ -33,25 +34,21 @@ def _refusals(terms: Terms, body: RequestBody) -> Iterator[str]:
         yield f"max_tokens above {terms.max_tokens}, or leave it out"
     fields = _parsed(body.data)
     yield from (f"the field {name}" for name in fields if name not in _FIELDS and fields[name] is not None)
-    for tool in _objects(fields.get("tools")):
+    for tool in objects_in(fields.get("tools")):
         if defines_server_tool(tool):
             yield f"the server tool {tool['type']}"
-    turns = _objects(fields.get("messages"))
+    turns = objects_in(fields.get("messages"))
     yield from (f"{name} in a message" for turn in turns for name in turn if name not in _TURN_FIELDS)
-    blocks = _objects(fields.get("system")) + [block for turn in turns for block in _objects(turn.get("content"))]
+    blocks = objects_in(fields.get("system")) + [block for turn in turns for block in objects_in(turn.get("content"))]
     while blocks:
         block = blocks.pop()
         if str(block.get("type")) not in _BLOCKS:
             yield f"a block of type {block.get('type')}"
-        for source in _objects(block.get("source")):
+        for source in objects_in(block.get("source")):
             if str(source.get("type")) not in _SOURCES:
                 yield f"a source of type {source.get('type')}"
-            blocks += _objects(source.get("content"))
-        blocks += _objects(block.get("content"))
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+            blocks += objects_in(source.get("content"))
+        blocks += objects_in(block.get("content"))
 
 
 def _parsed(data: bytes) -> dict[str, Any]:

@@ -14,7 +14,7 @@ Given = Mapping[str, object]
 Readers = Mapping[str, Callable[[Any], Any]]
 
 _E = TypeVar("_E", bound=StrEnum)
-_NO_LIMIT = ("none", "off", "unlimited")
+_NO_LIMIT = ("none", "off", "unlimited", "never")
 _COUNT = re.compile(r"\d{1,9}|\d{1,3}(?:[,_]\d{3}){1,2}", re.ASCII)
 
 
@@ -33,8 +33,18 @@ def read_fields(given: Given, readers: Readers, *required: str) -> dict[str, Any
     return values
 
 
-def says_none(value: object, *other_words: str) -> bool:
-    return value is None or (isinstance(value, str) and value.strip().lower() in (*_NO_LIMIT, *other_words))
+def says_none(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value.strip().lower() in _NO_LIMIT)
+
+
+def says_all(names: list[str]) -> bool:
+    """Raises ValueError for a word that could mean all or nothing."""
+    words = [name.lower() for name in names]
+    if len(words) == 1 and words[0] in ("all", "any", "unlimited", "*"):
+        return True
+    if {"all", *_NO_LIMIT} & {*words}:
+        raise ValueError("write all, by itself, to take the list off; to stop a seat, suspend it")
+    return False
 
 
 def read_text(value: object) -> str:

@@ -4,18 +4,20 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+import sqlalchemy as sa
 from msgspec.structs import asdict
 
 from tailrace.accounts import keys
 from tailrace.accounts.key_rules import KeyRules, Resumable
 from tailrace.accounts.keys import Key, NewKey
-from tailrace.accounts.seats import Seat, seat_with_id
+from tailrace.accounts.seats import Seat, find_seat, seat_with_id
 from tailrace.admin.audit import Operator
 from tailrace.admin.fields import Given, Readers, read_choice, read_fields, read_label, read_text, read_words
 from tailrace.admin.seats import ensure_seat
 from tailrace.admin.times import read_expiry, read_overlap
 from tailrace.problems import BadInput, Conflict
 from tailrace.recovery.policy import Mode
+from tailrace.store.paging import Listing, Page
 
 KEY_COLUMNS = [
     *("id", "seat", "hint", "created_at", "revoked_at"),
@@ -55,6 +57,10 @@ def rotate_key(operator: Operator, id_or_key: str, given: Given) -> tuple[Key, N
     new, now = _create(operator, seat_with_id(operator.connection, old.seat_id), settings | changes), datetime.now(UTC)
     ending = {"expires_at": min(now + overlap, old.expires_at or now + overlap)} if overlap else {"revoked_at": now}
     return _update(operator, "key.rotate", old, {"replaced_by": new.id, **ending}), new
+
+
+def keys_of(connection: sa.Connection, seat_name: str | None, page: Page) -> Listing[Key]:
+    return keys.list_keys(connection, None if seat_name is None else find_seat(connection, seat_name), page)
 
 
 def show_key(key: Key) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import cast, get_args
 
@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from tailrace.accounts.seats import find_seat
 from tailrace.admin.audit import Operator
 from tailrace.admin.fields import Given, read_fields, read_text
-from tailrace.admin.times import read_since, read_until
+from tailrace.admin.times import read_first_day_to_keep, read_since, read_until
 from tailrace.ledger.pruning import delete_some_records
 from tailrace.ledger.reports import Grouping
-from tailrace.ledger.selection import Selection, midnight_before
+from tailrace.ledger.selection import Selection
 from tailrace.ledger.totals import RECORDS_AT_ONCE, add_to_totals
 from tailrace.problems import BadValue
 from tailrace.store.database import Store
@@ -52,12 +52,10 @@ def read_grouping(text: str) -> Grouping:
 
 def prune(store: Store, operator_name: str, given: Given) -> Pruned:
     """Whole days only. It takes many short transactions, so that a gateway can write between them."""
-    before = midnight_before(read_fields(given, {"before": read_since}, "before")["before"])
-    if before > datetime.now(UTC):
-        raise BadValue("before", "it is in the future")
+    before = read_fields(given, {"before": read_first_day_to_keep}, "before")["before"]
     with store.writing() as connection:
         Operator(operator_name, connection).did("ledger.prune", "requests", {}, {"before": before})
-    _repeat(store, lambda connection: len(add_to_totals(connection)))
+    _repeat(store, lambda connection: len(add_to_totals(connection, before)))
     records = _repeat(store, partial(delete_some_records, midnight=before))
     _repeat(store, partial(forget_some_streams, ended_by=before, limit=RECORDS_AT_ONCE))
     return Pruned(before, records)

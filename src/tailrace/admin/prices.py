@@ -6,6 +6,7 @@ from typing import Any
 from tailrace.prices.money import exact
 from tailrace.prices.price_list import Prices
 from tailrace.prices.rates import Multipliers, Rates
+from tailrace.settings.schema import Settings
 
 PRICE_COLUMNS = ["model", "prompt_above", *Rates.__struct_fields__, *Multipliers.__struct_fields__]
 _ANY_OTHER = "(any other)"
@@ -17,6 +18,11 @@ def show_prices(prices: Prices) -> Iterator[dict[str, Any]]:
         for rates in filter(None, (model, model.long_prompt)):
             about = {"model": name, "prompt_above": getattr(rates, "above", None)}
             yield about | _figures(rates, Rates.__struct_fields__) | multipliers
+
+
+def upstream_multipliers(settings: Settings) -> dict[str, str]:
+    """Each upstream's `price_multiplier`, which comes on top of the rows."""
+    return {upstream.shown_name: exact(settings.multiplier_of(upstream)) for upstream in settings.upstreams_in_order}
 
 
 def _figures(struct: object, names: tuple[str, ...]) -> dict[str, str]:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
 from tailrace.accounts import seats
-from tailrace.accounts.keys import count_active_keys
+from tailrace.accounts.keys import count_active_keys, list_keys
 from tailrace.accounts.limits import Period
 from tailrace.accounts.seats import Seat
 from tailrace.accounts.standing import Load, Standing, describe
@@ -21,20 +21,22 @@ from tailrace.admin.fields import (
     read_flag,
     read_text,
     read_words,
+    says_all,
     says_none,
 )
 from tailrace.prices.money import exact, read_dollars
 from tailrace.problems import Conflict
+from tailrace.store.paging import Page
+from tailrace.text import one_line
 
 _MODEL = re.compile(r"[\w*][\w*.:@/\[\]-]{0,199}", re.ASCII)
-_MOST_MODELS = 100
+_MOST_NAMES = 100
 _ADJECTIVES = {"daily": Period.DAY, "weekly": Period.WEEK, "monthly": Period.MONTH}
 
 
 def create_seat(operator: Operator, given: Given) -> Seat:
     limits = read_fields(given, {"name": read_text, **_LIMITS}, "name")
-    if taken := seats.seat_named(operator.connection, name := limits.pop("name")):
-        raise Conflict(f"there is already a seat named {taken.name!r}")
+    _check_is_free(operator, name := limits.pop("name"))
     return _with_limits(operator, ensure_seat(operator, name), limits)
 
 
@@ -48,12 +50,33 @@ def ensure_seat(operator: Operator, name: str) -> Seat:
 
 
 def change_seat(operator: Operator, name: str, given: Given) -> Seat:
-    return _with_limits(operator, seats.find_seat(operator.connection, name), read_fields(given, _LIMITS))
+    changes, seat = read_fields(given, {"name": read_text, **_LIMITS}), seats.find_seat(operator.connection, name)
+    if (new_name := changes.pop("name", None)) is not None:
+        _check_is_free(operator, new_name, seat)
+        renamed = seats.rename_seat(operator.connection, seat, new_name)
+        operator.did("seat.change", renamed.name, {"name": seat.name}, {"name": renamed.name})
+        seat = renamed
+    return _with_limits(operator, seat, changes)
+
+
+def delete_seat(operator: Operator, name: str) -> Seat:
+    """Only one that has never had a key, and so has no records."""
+    seat = seats.find_seat(operator.connection, name)
+    if any(list_keys(operator.connection, seat, Page(1))):
+        raise Conflict(f"seat {seat.name} has had keys, and is kept for its records; suspend it instead")
+    seats.delete_seat(operator.connection, seat)
+    operator.did("seat.delete", seat.name, {"name": seat.name}, {"name": None})
+    return seat
 
 
 def show_seat(connection: sa.Connection, seat: Seat, load: Load | None = None) -> dict[str, object]:
     about = {"name": seat.name, "created_at": seat.created_at, "active_keys": count_active_keys(connection, seat)}
     return about | describe(Standing.of(connection, seat), load)
+
+
+def _check_is_free(operator: Operator, name: str, except_for: Seat | None = None) -> None:
+    if (taken := seats.seat_named(operator.connection, name)) and taken != except_for:
+        raise Conflict(f"there is already a seat named {taken.name!r}")
 
 
 def _with_limits(operator: Operator, seat: Seat, changes: dict[str, Any]) -> Seat:
@@ -73,12 +96,24 @@ def _read_limit(value: object) -> int | None:
 
 def _read_models(value: object) -> tuple[str, ...] | None:
     names = ["all"] if value is None else read_words(value)
-    words = [name.lower() for name in names]
-    if words in (["all"], ["any"], ["*"]):
+    if says_all(names):
         return None
-    if not 0 < len(names) <= _MOST_MODELS or {"all", "none"} & {*words} or not all(map(_MODEL.fullmatch, names)):
-        raise ValueError(f"expected all, or up to {_MOST_MODELS} model ids such as claude-haiku-5-5,claude-sonnet-*")
+    if not 0 < len(names) <= _MOST_NAMES or not all(map(_MODEL.fullmatch, names)):
+        raise ValueError(f"expected all, or up to {_MOST_NAMES} model ids such as claude-haiku-5-5,claude-sonnet-*")
     return tuple(names)
+
+
+def _read_upstreams(value: object) -> tuple[str, ...] | None:
+    """An upstream's name may have spaces."""
+    items = ["all"] if value is None else value if isinstance(value, list) else [value]
+    names = {
+        name.strip().casefold(): name.strip() for item in items for name in read_text(item).split(",") if name.strip()
+    }
+    if says_all([*names]):
+        return None
+    if not 0 < len(names) <= _MOST_NAMES or any(one_line(name, 100) != name for name in names.values()):
+        raise ValueError("expected all, or the names of upstreams from the gateway's settings")
+    return tuple(names.values())
 
 
 _LIMITS: Readers = {
@@ -88,4 +123,5 @@ _LIMITS: Readers = {
     "rpm": _read_limit,
     "models": _read_models,
     "suspended": read_flag,
+    "upstreams": _read_upstreams,
 }

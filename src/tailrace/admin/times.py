@@ -1,53 +1,84 @@
 """Dates, times and lengths of time as people type them. Each reader raises ValueError."""
 
 import re
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 
 from tailrace.accounts.limits import Period
+from tailrace.admin.fields import says_none
 from tailrace.ledger.selection import DAY, midnight_before
 
-_LENGTH = re.compile(
-    r"(\d+(?:\.\d+)?) *(s|secs?|mins?|h|hrs?|d|w|(?:second|minute|hour|day|week)s?|m)(?: ago)?",
-    re.ASCII | re.IGNORECASE,
+_SECONDS_IN = {
+    name: seconds
+    for seconds, names in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        7 * 86400: "w week weeks",
+        30 * 86400: "mo month months",
+        365 * 86400: "y year years",
+    }.items()
+    for name in names.split()
+}
+_LENGTH = re.compile(r"(?:in )?(\d{1,15}(?:\.\d+)?) *([a-z]+)(?: ago)?", re.ASCII | re.IGNORECASE)
+_DAY = r"\d{4}-\d\d-\d\d|\d{8}|\d{4}-?W\d\d(?:-?\d)?"
+# In a query, the plus of an offset turns into a space.
+_MOMENT = re.compile(
+    rf"(?P<day>{_DAY})(?:[T _](?P<time>\d[\d:.,]*))? ?(?:Z|UTC|(?P<offset>[-+ ]\d\d(?::?\d\d)?))?", re.ASCII
 )
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _MONTH_OR_DAY = re.compile(r"(\d{4})[-/.](\d{1,2})(?:[-/.](\d{1,2}))?", re.ASCII)
 _DAYS_FROM_TODAY = {"yesterday": -1, "today": 0, "tomorrow": 1}
-_YEARS = range(2, 9999)
+_PERIOD = re.compile(r"(this|last) (week|month)")
+
+_Span = tuple[datetime, datetime]
 
 
 def read_since(value: object) -> datetime:
-    """A day or a month stands for its start."""
+    """A day, a week or a month stands for its start."""
     return _span(value, -1)[0]
 
 
 def read_until(value: object) -> datetime:
-    """A day or a month stands for its end."""
+    """A day, a week or a month stands for its end."""
     return _span(value, -1)[1]
 
 
+def read_first_day_to_keep(value: object) -> datetime:
+    if (age := _length(_without_bare_m(value))) is not None and age < DAY:
+        raise ValueError("expected an age of a day or more, or a date, since only whole days are deleted")
+    if (day := midnight_before(read_since(value))) > datetime.now(UTC):
+        raise ValueError("it is in the future")
+    return day
+
+
 def read_expiry(value: object) -> datetime | None:
-    if value is None or str(value).strip().lower() in ("never", "none"):
+    if says_none(value):
         return None
-    if (expiry := _span(value, 1)[1]) <= datetime.now(UTC) or str(value).strip().lower().endswith("ago"):
+    if (expiry := _span(_without_bare_m(value), 1)[1]) <= datetime.now(UTC) or "ago" in str(value).lower():
         raise ValueError(f"{value!r} is in the past")
     return expiry
 
 
 def read_overlap(value: object) -> timedelta:
-    text = "0" if value is None else str(value).strip()
-    # As in the settings, a bare number is seconds.
-    length = _length(text) or _length(f"{text}s") if len(text) < 20 else None
-    if length is None or length > timedelta(days=365):
-        raise ValueError("expected a time of up to a year, such as 30min, 12h or 7d")
+    length = timedelta() if says_none(value) or value in (0, "0") else _length(_without_bare_m(value))
+    if length is None or length > 365 * DAY:
+        raise ValueError("expected a time with its unit, of up to a year, such as 30min, 12h or 7d")
     return length
 
 
-def _span(value: object, direction: int) -> tuple[datetime, datetime]:
+def _without_bare_m(value: object) -> str:
+    """For what cannot be undone."""
+    if (length := _LENGTH.fullmatch(text := str(value).strip())) and length[2] in ("m", "M"):
+        raise ValueError(f"{text!r} could be minutes or months; write {length[1]}min or {length[1]}mo")
+    return text
+
+
+def _span(value: object, direction: int) -> _Span:
     text = str(value).strip()
     try:
-        start, end = _read_span(text, direction)
-        if start.year in _YEARS and end.year in _YEARS:
+        start, end = _named_span(text.lower()) or _read_span(text, direction)
+        # Reports round a period out to whole days.
+        if end.year < datetime.max.year:  # noqa: DTZ901
             return start, end
     except (ValueError, OverflowError):
         pass
@@ -56,26 +87,37 @@ def _span(value: object, direction: int) -> tuple[datetime, datetime]:
     raise ValueError(f"{text[:100]!r} is not {examples}")
 
 
-def _read_span(text: str, direction: int) -> tuple[datetime, datetime]:
+def _named_span(words: str) -> _Span | None:
     now = datetime.now(UTC)
-    if (length := _length(text)) is not None:
-        return now + direction * length, now + direction * length
-    if text.lower() in _DAYS_FROM_TODAY:
-        start = midnight_before(now) + _DAYS_FROM_TODAY[text.lower()] * DAY
+    if words in _DAYS_FROM_TODAY:
+        start = midnight_before(now) + _DAYS_FROM_TODAY[words] * DAY
         return start, start + DAY
+    if named := _PERIOD.fullmatch(words):
+        period = Period(named[2])
+        within = now if named[1] == "this" else period.start(now) - DAY
+        return period.start(within), period.end(within)
+    return (now, now) if words == "now" else None
+
+
+def _read_span(text: str, direction: int) -> _Span:
+    if (length := _length(text)) is not None:
+        moment = datetime.now(UTC) + direction * length
+        return moment, moment
     if parts := _MONTH_OR_DAY.fullmatch(text):
         start = datetime(int(parts[1]), int(parts[2]), int(parts[3] or 1), tzinfo=UTC)
         return start, start + DAY if parts[3] else Period.MONTH.end(start)
-    if len(text) <= len("2026-W52-6"):
-        start = datetime.combine(date.fromisoformat(text.upper()), time(), UTC)
-        return start, start + DAY
-    moment = datetime.fromisoformat(text.upper().removesuffix("UTC").strip())
-    moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return moment, moment
+    if not (parts := _MOMENT.fullmatch(text.upper())):
+        raise ValueError
+    time = re.sub(r"^\d:", r"0\g<0>", parts["time"] or "00")
+    offset = (parts["offset"] or "Z").replace(" ", "+")
+    start = datetime.fromisoformat(f"{parts['day']}T{time}{offset}").astimezone(UTC)
+    days = 0 if parts["time"] else 7 if parts["day"][-3] == "W" else 1
+    return start, start + days * DAY
 
 
 def _length(text: str) -> timedelta | None:
+    length = _LENGTH.fullmatch(text)
     # A capital M could as well be months.
-    if not (length := _LENGTH.fullmatch(text)) or length[2] == "M" or float(length[1]) > 10**8:
+    if not length or length[2] == "M" or length[2].lower() not in _SECONDS_IN:
         return None
-    return timedelta(**{_UNITS[length[2][0].lower()]: float(length[1])})
+    return timedelta(seconds=min(float(length[1]) * _SECONDS_IN[length[2].lower()], 10**13))

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from tailrace.admin.audit import AuditEntry, list_audit
 from tailrace.admin.tokens import AdminToken, create_admin_token, list_admin_tokens, revoke_admin_token
 from tailrace.cli.data_options import DataOptions, given
-from tailrace.cli.tables import Format, RowLimit, note, print_newest, print_rows
+from tailrace.cli.tables import Output, RowLimit, note, print_newest, print_rows
 from tailrace.protocol.strict_json import dumps
 from tailrace.store.paging import WHOLE
 
@@ -33,19 +33,11 @@ def token(*, name: str | None = None, json: bool = False, data: DataOptions = Da
 
 
 @admin.command(name="list")
-def list_(*, format: Format = "table", json: bool = False, data: DataOptions = DataOptions()) -> None:
-    """List admin tokens, without their secrets.
-
-    Parameters
-    ----------
-    format
-        How to print them.
-    json
-        The same as --format json.
-    """
+def list_(*, output: Output = Output(), data: DataOptions = DataOptions()) -> None:
+    """List admin tokens, without their secrets."""
     with data.reading() as connection:
         rows = map(asdict, list_admin_tokens(connection, WHOLE))
-        if not print_rows(rows, AdminToken.__struct_fields__, "json" if json else format):
+        if not print_rows(rows, AdminToken.__struct_fields__, output.chosen):
             note(f"There are no admin tokens in {data.settings().data_dir}")
 
 
@@ -64,21 +56,15 @@ def revoke(token: str, /, *, data: DataOptions = DataOptions()) -> None:
 
 
 @admin.command
-def audit(
-    *, limit: RowLimit | None = None, format: Format = "table", json: bool = False, data: DataOptions = DataOptions()
-) -> None:
+def audit(*, limit: RowLimit | None = None, output: Output = Output(), data: DataOptions = DataOptions()) -> None:
     """Show who changed what, newest first.
 
     Parameters
     ----------
     limit
         At most this many. A table shows 50 by default, and JSON and CSV show all.
-    format
-        How to print them.
-    json
-        The same as --format json.
     """
-    format = "json" if json else format
+    format = output.chosen
     show = asdict if format == "json" else _flat
     with data.reading() as connection:
         if not print_newest(

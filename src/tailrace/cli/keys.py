@@ -4,11 +4,12 @@ from cyclopts import App
 from msgspec.structs import asdict
 
 from tailrace.accounts.key_rules import Resumable
-from tailrace.accounts.keys import NewKey, find_key, list_keys
-from tailrace.accounts.seats import find_seat
-from tailrace.admin.keys import KEY_COLUMNS, change_key, create_key, revoke_key, rotate_key, show_key
+from tailrace.accounts.keys import NewKey, find_key
+from tailrace.accounts.seats import seat_with_id
+from tailrace.admin.audit import Operator
+from tailrace.admin.keys import KEY_COLUMNS, change_key, create_key, keys_of, revoke_key, rotate_key, show_key
 from tailrace.cli.data_options import DataOptions, given
-from tailrace.cli.tables import Format, note, print_rows
+from tailrace.cli.tables import Output, note, print_rows
 from tailrace.problems import BadInput
 from tailrace.protocol.strict_json import dumps
 from tailrace.store.paging import WHOLE
@@ -50,27 +51,22 @@ def create(
     rules = given(recovery=recovery, forbidden_recovery=forbid_recovery, resumable=resumable)
     with data.changing() as operator:
         new = create_key(operator, given(seat=seat, name=name, expires_at=expires) | rules)
-    _show_once(new, data, as_json=json)
+        remarks = _remarks_on(operator, new.id)
+    _show_once(new, remarks, data, as_json=json)
 
 
 @keys.command(name="list")
-def list_(
-    *, seat: str | None = None, format: Format = "table", json: bool = False, data: DataOptions = DataOptions()
-) -> None:
+def list_(*, seat: str | None = None, output: Output = Output(), data: DataOptions = DataOptions()) -> None:
     """List keys, without their secrets.
 
     Parameters
     ----------
     seat
         Only this seat's keys.
-    format
-        How to print them.
-    json
-        The same as --format json.
     """
     with data.reading() as connection:
-        found = list_keys(connection, None if seat is None else find_seat(connection, seat), WHOLE)
-        if not print_rows(map(show_key, found), KEY_COLUMNS, "json" if json else format):
+        found = keys_of(connection, seat, WHOLE)
+        if not print_rows(map(show_key, found), KEY_COLUMNS, output.chosen):
             note(f"There are no keys in {data.settings().data_dir}")
 
 
@@ -110,7 +106,8 @@ def set_(
         )
     with data.changing() as operator:
         found = change_key(operator, key, changes)
-    note(f"{found.id} of seat {found.seat} is changed.")
+        remarks = _remarks_on(operator, found.id)
+    note(f"{found.id} of seat {found.seat} is changed.{remarks}")
 
 
 @keys.command
@@ -153,14 +150,27 @@ def rotate(
     """
     with data.changing() as operator:
         old, new = rotate_key(operator, key, given(overlap=overlap, expires_at=expires))
+        remarks = _remarks_on(operator, new.id)
     note(
         "The old key is revoked."
         if old.revoked_at
         else f"The old key works until {old.expires_at:%Y-%m-%d %H:%M:%S} UTC."
     )
-    _show_once(new, data, as_json=json)
+    _show_once(new, remarks, data, as_json=json)
 
 
-def _show_once(new: NewKey, data: DataOptions, *, as_json: bool) -> None:
+def _remarks_on(operator: Operator, key_id: str) -> str:
+    """What would surprise someone who expects the key to work."""
+    key = find_key(operator.connection, key_id)
+    remarks = [
+        key.revoked_at and "It is revoked.",
+        key.expires_at and f"It expires at {key.expires_at:%Y-%m-%d %H:%M} UTC.",
+        seat_with_id(operator.connection, key.seat_id).limits.suspended and "Its seat is suspended.",
+    ]
+    return "".join(f" {remark}" for remark in remarks if remark)
+
+
+def _show_once(new: NewKey, remarks: str, data: DataOptions, *, as_json: bool) -> None:
     print(dumps(asdict(new)).decode() if as_json else new.key)
-    note(f"This is {new.id} of seat {new.seat}, in {data.settings().data_dir}. Keep it now: it cannot be shown again.")
+    folder = data.settings().data_dir
+    note(f"This is {new.id} of seat {new.seat}, in {folder}. Keep it now: it cannot be shown again.{remarks}")

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from tailrace.admin import ledger
 from tailrace.cli.data_options import DataOptions, given, operator_name
-from tailrace.cli.tables import Format, Row, RowLimit, note, print_newest, print_rows
+from tailrace.cli.tables import Output, Row, RowLimit, note, print_newest, print_rows
 from tailrace.ledger.lookup import list_records
 from tailrace.ledger.nodes import mark_interrupted
 from tailrace.ledger.record import Record
@@ -24,7 +24,6 @@ _CSV_COLUMNS = [
     *("outcome", "status", "stop_reason", "error_type", "error_message", "repairs", "approximate", *_COUNTS),
     *("cost_usd", "first_token_ms", "duration_ms", "resumable", "estimated_cost_usd", "recovery_cost_usd"),
 ]
-_NOT_IN_A_TABLE = ("refused", "unpriced")
 
 
 def usage(
@@ -33,8 +32,7 @@ def usage(
     since: str | None = None,
     until: str | None = None,
     seat: str | None = None,
-    format: Format = "table",
-    json: bool = False,
+    output: Output = Output(),
     data: DataOptions = DataOptions(),
 ) -> None:
     """Show totals from the ledger.
@@ -49,13 +47,9 @@ def usage(
         The same for the end. A day or a month such as 2026-11 is included.
     seat
         Only this seat.
-    format
-        How to print them.
-    json
-        The same as --format json.
     """
-    format, grouping = "json" if json else format, ledger.read_grouping(by)
-    columns = [name for name in usage_columns(grouping) if format != "table" or name not in _NOT_IN_A_TABLE]
+    format, grouping = output.chosen, ledger.read_grouping(by)
+    columns = [name for name in usage_columns(grouping) if format != "table" or name != "unpriced"]
     with data.reading() as connection:
         selection = ledger.read_selection(connection, given(seat=seat, since=since, until=until))
         if not print_rows(usage_by(connection, selection, grouping), columns, format):
@@ -72,8 +66,7 @@ def requests(
     until: str | None = None,
     seat: str | None = None,
     limit: RowLimit | None = None,
-    format: Format = "table",
-    json: bool = False,
+    output: Output = Output(),
     data: DataOptions = DataOptions(),
 ) -> None:
     """Show records from the ledger, newest first.
@@ -88,13 +81,10 @@ def requests(
         Only this seat.
     limit
         At most this many. A table shows 50 by default, and JSON and CSV show all.
-    format
-        How to print them.
-    json
-        The same as --format json.
     """
-    format = "json" if json else format
-    show, columns = Record.to_dict if format == "json" else _flat, _TABLE_COLUMNS if format == "table" else _CSV_COLUMNS
+    format = output.chosen
+    show = {"json": Record.to_dict, "csv": _flat, "table": _for_table}[format]
+    columns = _TABLE_COLUMNS if format == "table" else _CSV_COLUMNS
     with data.reading() as connection:
         selection = ledger.read_selection(connection, given(seat=seat, since=since, until=until))
         if not print_newest(partial(list_records, connection, selection), show, columns, format, limit):
@@ -107,7 +97,7 @@ def prune(*, before: str, data: DataOptions = DataOptions()) -> None:
     Parameters
     ----------
     before
-        The first day to keep, such as 2026-12-01 (UTC), or an age such as 90d. Only whole days are deleted.
+        The first day to keep, such as 2026-12-01 (UTC), or an age such as 90d or 6mo. Only whole days are deleted.
     """
     with data.store() as store:
         mark_interrupted(store)
@@ -127,6 +117,10 @@ def _flat(record: Record) -> Row:
     }
 
 
+def _for_table(record: Record) -> Row:
+    return {**_flat(record), "model": record.model or record.requested_model}
+
+
 def _note_none(data: DataOptions) -> None:
     note(f"No such requests are recorded in {data.settings().data_dir}")
 
@@ -135,6 +129,7 @@ def _note_total(connection: sa.Connection, selection: Selection) -> None:
     totals = usage_in_all(connection, selection)
     amounts = totals.cost_usd, totals.estimated_cost_usd, totals.recovery_cost_usd
     cost, estimated, recovery = (for_people(Decimal(amount or 0)) for amount in amounts)
-    note(f"In all {cost}, of which {estimated} is estimated and {recovery} went on recovery.")
+    if totals.cost_usd is not None:
+        note(f"In all {cost}, of which {estimated} is estimated and {recovery} went on recovery.")
     if totals.unpriced:
         note(f"Requests that were recorded by a version without prices, and have no cost: {totals.unpriced:,}.")

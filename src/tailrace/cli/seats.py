@@ -7,9 +7,9 @@ from cyclopts import App, Parameter
 from tailrace.accounts.keys import count_active_keys
 from tailrace.accounts.limits import Limits
 from tailrace.accounts.seats import list_seats
-from tailrace.admin.seats import change_seat, ensure_seat, show_seat
+from tailrace.admin.seats import change_seat, delete_seat, ensure_seat, show_seat
 from tailrace.cli.data_options import DataOptions, given
-from tailrace.cli.tables import Format, note, print_rows
+from tailrace.cli.tables import Output, note, print_rows
 from tailrace.prices.money import for_people
 from tailrace.problems import BadInput
 from tailrace.store.paging import WHOLE
@@ -20,19 +20,11 @@ _COLUMNS = ["name", "created_at", "active_keys", *Limits.__struct_fields__, "spe
 
 
 @seats.command(name="list")
-def list_(*, format: Format = "table", json: bool = False, data: DataOptions = DataOptions()) -> None:
-    """List the seats, with their limits and what they have spent in the present period.
-
-    Parameters
-    ----------
-    format
-        How to print them.
-    json
-        The same as --format json.
-    """
+def list_(*, output: Output = Output(), data: DataOptions = DataOptions()) -> None:
+    """List the seats, with their limits and what they have spent in the present period."""
     with data.reading() as connection:
         rows = (show_seat(connection, seat) for seat in list_seats(connection, WHOLE))
-        if not print_rows(rows, _COLUMNS, "json" if json else format):
+        if not print_rows(rows, _COLUMNS, output.chosen):
             note(f"There are no seats in {data.settings().data_dir}")
 
 
@@ -46,6 +38,7 @@ def set_(
     concurrency: str | None = None,
     rpm: str | None = None,
     models: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    upstreams: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     data: DataOptions = DataOptions(),
 ) -> None:
     """Set a seat's limits. Those that are left out stay as they are.
@@ -64,20 +57,30 @@ def set_(
         How many requests it may start in any minute, or `none`.
     models
         The models that it may use, such as claude-haiku-5-5,claude-sonnet-*, or `all`.
+    upstreams
+        The upstreams that its requests go to, in order, or `all`.
     """
-    if not (changes := given(budget_usd=budget, period=period, concurrency=concurrency, rpm=rpm, models=models)):
-        raise BadInput("there is nothing to change; give --budget, --period, --concurrency, --rpm or --models")
+    amounts = given(budget_usd=budget, period=period, concurrency=concurrency, rpm=rpm)
+    if not (changes := amounts | given(models=models, upstreams=upstreams)):
+        raise BadInput(
+            "there is nothing to change; give --budget, --period, --concurrency, --rpm, --models or --upstreams"
+        )
+    known = data.settings().prices().models if models else {}
     with data.changing() as operator:
         seat = change_seat(operator, ensure_seat(operator, name).name, changes)
         has_keys = count_active_keys(operator.connection, seat)
-    note(f"Seat {seat.name} has {_in_words(seat.limits)}.")
+    note(f"Seat {seat.name} has {_in_words(seat.limits)}{', and is suspended' if seat.limits.suspended else ''}.")
     if not has_keys:
-        note("It has no keys, so check its name with `tailrace seats list`, or make one with `tailrace keys create`.")
+        note("It has no keys, so make one, or if its name is mistyped, use `tailrace seats delete`.")
     if "models" in changes:
-        known = data.settings().prices().models
         for model in seat.limits.models or ():
             if not any(map(Limits(models=(model,)).allows, known)):
                 note(f"{model} matches no model that `tailrace prices` lists.")
+    if "upstreams" in changes:
+        names = [upstream.shown_name for upstream in data.settings().upstreams_in_order]
+        for pinned in seat.limits.upstreams or ():
+            if pinned.casefold() not in map(str.casefold, names):
+                note(f"{pinned} is not an upstream in these settings, which have {', '.join(names)}.")
 
 
 @seats.command
@@ -108,11 +111,42 @@ def resume(name: str, /, *, data: DataOptions = DataOptions()) -> None:
     note(f"Seat {seat.name} may make requests.")
 
 
+@seats.command
+def rename(name: str, new_name: str, /, *, data: DataOptions = DataOptions()) -> None:
+    """Give a seat another name. Its keys, limits and records go with it.
+
+    Parameters
+    ----------
+    name
+        The seat.
+    new_name
+        What it is to be called.
+    """
+    with data.changing() as operator:
+        seat = change_seat(operator, name, {"name": new_name})
+    note(f"The seat is now named {seat.name}.")
+
+
+@seats.command
+def delete(name: str, /, *, data: DataOptions = DataOptions()) -> None:
+    """Delete a seat that has never had a key.
+
+    Parameters
+    ----------
+    name
+        The seat.
+    """
+    with data.changing() as operator:
+        seat = delete_seat(operator, name)
+    note(f"Seat {seat.name} is deleted.")
+
+
 def _in_words(limits: Limits) -> str:
     parts = [
         "no budget" if limits.budget is None else f"a budget of {for_people(limits.budget)} a {limits.period}",
         limits.concurrency and f"at most {limits.concurrency:,} at once",
         limits.rpm and f"at most {limits.rpm:,} a minute",
         limits.models and f"only {' and '.join(limits.models)}",
+        limits.upstreams and f"only through {' and '.join(limits.upstreams)}",
     ]
     return ", ".join(part for part in parts if part)

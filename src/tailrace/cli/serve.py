@@ -4,6 +4,7 @@ import gc
 import logging
 import shlex
 import sys
+from pathlib import Path
 
 from tailrace.accounts.keys import count_active_keys
 from tailrace.admin.audit import Operator
@@ -15,6 +16,7 @@ from tailrace.problems import BadInput
 from tailrace.server.app import serving
 from tailrace.server.demo import serving_demo
 from tailrace.server.upstreams import upstreams_from
+from tailrace.settings.load import settings_file
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
 from tailrace.text import printable
@@ -49,12 +51,12 @@ def serve(
     if data.demo:
         _serve_demo(settings)
     else:
-        _serve(settings)
+        _serve(settings, settings_file(data.config))
 
 
-def _serve(settings: Settings) -> None:
-    upstreams, prices = upstreams_from(settings), settings.prices()
-    addresses = ", then ".join(upstream.base_url for upstream in upstreams)
+def _serve(settings: Settings, file: Path | None) -> None:
+    upstreams, prices = upstreams_from(settings, file), settings.prices()
+    addresses = ", then ".join(access.upstream.base_url for access in upstreams)
 
     def announce(url: str) -> None:
         with store.reading() as connection:

@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeVar
@@ -30,6 +31,19 @@ _SHORT_HEADINGS = {
     "mean_first_token_ms": "first_token_ms",
 }
 _SMALLEST_SHOWN = Decimal("0.0001")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    format: Format = "table"
+    """How to print them."""
+    json: bool = False
+    """The same as --format json."""
+
+    @property
+    def chosen(self) -> Format:
+        return "json" if self.json else self.format
 
 
 def print_rows(rows: Iterable[Row], columns: Sequence[str], format: Format) -> int:
@@ -86,14 +100,20 @@ def _print_table(rows: Iterable[Row], columns: Sequence[str]) -> int:
     values = [[_typed(column, row[column]) for column in columns] for row in rows]
     lines = [[_heading(column) for column in columns], *([_table_cell(value) for value in row] for row in values)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    numeric = [any(type(row[index]) in (int, float, Decimal) for row in values) for index in range(len(columns))]
+    numeric = [any(type(row[index]) in (int, _Share, Decimal) for row in values) for index in range(len(columns))]
     for line in lines:
         print("  ".join(map(_padded, line, widths, numeric)).rstrip())
     return len(values)
 
 
+class _Share(float):
+    pass
+
+
 def _typed(column: str, value: Any) -> Any:
-    return Decimal(value) if value and column.endswith("_usd") else value
+    if value is None:
+        return None
+    return Decimal(value) if column.endswith("_usd") else _Share(value) if column.endswith("_rate") else value
 
 
 def _heading(column: str) -> str:
@@ -112,7 +132,7 @@ def _table_cell(value: Any) -> str:
             return "yes" if value else "no"
         case int():
             return f"{value:,}"
-        case float():
+        case _Share():
             return f"{value:.0%}"
         case Decimal():
             return f"<{_SMALLEST_SHOWN}" if 0 < value < _SMALLEST_SHOWN else f"{value:,.4f}"

@@ -1,14 +1,17 @@
 """The async driver of an exchange: I/O and nothing else."""
 
 from collections.abc import AsyncIterator
+from concurrent import futures
 from inspect import isasyncgen
 
 import anyio
+import anyio.to_thread
 import httpx2
 
 from tailrace.client.exchange import Exchange
 from tailrace.client.leg import PROBLEMS
 from tailrace.client.line import is_plain
+from tailrace.credentials.lease import SECONDS_TO_FETCH
 from tailrace.protocol.events import Piece
 from tailrace.recovery.machine import SECONDS_TO_LINGER
 
@@ -62,6 +65,8 @@ class AsyncLine:
     async def _dial(self) -> None:
         if self.exchange.delay:
             await anyio.sleep(self.exchange.delay)
+        if fetching := self.exchange.credentials_to_wait_for():
+            await anyio.to_thread.run_sync(futures.wait, [fetching], SECONDS_TO_FETCH, abandon_on_cancel=True)
         if not self.exchange.over:
             response = await self._http.send(self.exchange.begin(), stream=True, follow_redirects=False)
             self._response = response

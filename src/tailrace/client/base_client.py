@@ -1,16 +1,20 @@
 """What the sync and the async client share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Generic, Self, TypeVar, Unpack
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 import httpx2
 
 from tailrace.client.endpoint import Endpoint, Timeout, credentials, read_base_url
 from tailrace.client.exchange import Exchange
-from tailrace.client.options import Options, RecoveryOptions
+from tailrace.client.options import ClientOptions, Options, RecoveryOptions
 from tailrace.protocol.errors import ProtocolError
 from tailrace.protocol.wire import Wire
+from tailrace.settings.values import BaseURL
+
+if TYPE_CHECKING:
+    from tailrace.client.platforms import Platforms
 
 _HTTP = TypeVar("_HTTP", httpx2.Client, httpx2.AsyncClient)
 _W = TypeVar("_W", bound=Wire)
@@ -26,17 +30,24 @@ class BaseClient(ABC, Generic[_HTTP]):
         timeout: Timeout = None,
         default_headers: Mapping[str, str] | None = None,
         http_client: _HTTP | None = None,
-        **options: Unpack[RecoveryOptions],
+        **options: Unpack[ClientOptions],
     ) -> None:
-        checked = Options(**options)
-        self.base_url = read_base_url(base_url, "base_url")
-        headers = httpx2.Headers(credentials(api_key, auth_token))
-        headers.update(default_headers)
-        if http_client is None and not ("x-api-key" in headers or "authorization" in headers):
-            raise ValueError("there is no API key; pass api_key, or set ANTHROPIC_API_KEY")
+        given: dict[str, Any] = dict(options)
+        where = {name: given.pop(name) for name in options if name not in RecoveryOptions.__optional_keys__}
+        checked = Options(**given, **{name: where[name] for name in where.keys() - ClientOptions.__optional_keys__})
+        platforms = _platforms(where, api_key, auth_token, base_url)
+        if platforms:
+            self.base_url = BaseURL(next(iter(platforms.access.values())).upstream.base_url)
+            headers = httpx2.Headers(default_headers)
+        else:
+            self.base_url = read_base_url(base_url, "base_url")
+            headers = httpx2.Headers(credentials(api_key, auth_token))
+            headers.update(default_headers)
+            if http_client is None and not ("x-api-key" in headers or "authorization" in headers):
+                raise ValueError("there is no API key; pass api_key, or set ANTHROPIC_API_KEY")
         self._owns_http = http_client is None
         self._http: _HTTP = self._http_client(http_client)
-        self._endpoint = Endpoint(self._http, self.base_url, headers, timeout, checked)
+        self._endpoint = Endpoint(self._http, self.base_url, headers, timeout, checked, platforms)
 
     @property
     def messages(self) -> Self:
@@ -45,6 +56,28 @@ class BaseClient(ABC, Generic[_HTTP]):
 
     @abstractmethod
     def _http_client(self, given: _HTTP | None) -> _HTTP: ...
+
+
+def _platforms(
+    where: dict[str, Any], api_key: str | None, auth_token: str | None, base_url: object
+) -> "Platforms | None":
+    """None for a plain client of the Claude API or of a gateway."""
+    where = {name: value for name, value in where.items() if value is not None}
+    if where in ({}, {"platform": "anthropic"}):
+        return None
+    from tailrace.client.platforms import Platforms
+
+    if auth_token is not None:
+        raise ValueError("auth_token is for a plain client; give a platform's token as api_key, or as credentials")
+    own = {name: value for name, value in (("api_key", api_key), ("base_url", base_url)) if value is not None}
+    if "upstreams" not in where:
+        return Platforms([where | own], listed=False)
+    upstreams = where.pop("upstreams")
+    if where or own:
+        raise ValueError(f"{min(where | own)} belongs inside an entry of upstreams")
+    if not (isinstance(upstreams, Sequence) and upstreams and all(isinstance(one, Mapping) for one in upstreams)):
+        raise ValueError("upstreams must be a list of dicts, with one at least")
+    return Platforms(upstreams, listed=True)
 
 
 def answer_of(exchange: Exchange, kind: type[_W]) -> _W:

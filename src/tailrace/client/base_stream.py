@@ -8,7 +8,6 @@ from tailrace.client.exchange import CLOSED_EARLY, Exchange
 from tailrace.metering.attempt import Attempt
 from tailrace.prices.cost import Cost
 from tailrace.prices.price_list import Prices, list_prices
-from tailrace.prices.tariff import Tariff
 from tailrace.protocol.blocks import TextBlock
 from tailrace.protocol.builder import MessageBuilder
 from tailrace.protocol.deltas import InputJSONDelta, TextDelta
@@ -57,8 +56,7 @@ class BaseStream:
 
     def cost(self, prices: Prices | None = None) -> Cost:
         """Of all attempts so far."""
-        tariff = Tariff(prices or list_prices())
-        return Cost.of(line for meter in self._exchange.meters() for line in tariff.cost_of(meter.billable()).lines)
+        return self._exchange.cost(prices or list_prices())
 
     @property
     def time_to_first_token(self) -> float | None:

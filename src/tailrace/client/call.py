@@ -3,7 +3,7 @@
 import re
 import secrets
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import httpx2
 
@@ -13,6 +13,9 @@ from tailrace.protocol.additions import IDEMPOTENCY_KEY, RECOVERY, RESUMABLE, re
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
 from tailrace.recovery.policy import Mode
+
+if TYPE_CHECKING:
+    from tailrace.client.platforms import Routed
 
 _ROUTE = re.compile(
     r"(?:/v1/messages|/publishers/anthropic/models/(?!count-tokens:)(?P<model>[^/]+):(?:streamR|r)awPredict)\Z"
@@ -32,6 +35,8 @@ class Call:
     """None if the caller has set none."""
     generates: bool = True
     """False for a call that asks for no new answer."""
+    routed: "Routed | None" = None
+    """Set where the client calls its upstreams itself, and `request` is only the pattern of what they get."""
 
     @classmethod
     def recognise(cls, request: httpx2.Request, default_mode: Mode | None) -> Self | None:
@@ -51,7 +56,7 @@ class Call:
     def prepare_to_resume(self, options: Options) -> bool:
         """Returns whether it added an idempotency key. With one, a request whose response was lost finds its stream."""
         headers = self.request.headers
-        if not (self.generates and self.body.stream) or self.signed:
+        if not (self.generates and self.body.stream) or self.signed or self.routed:
             return False
         if options.resumable is not None:
             headers.setdefault(RESUMABLE, str(options.resumable).lower())

@@ -4,16 +4,18 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx2
 
 from tailrace import __version__
 from tailrace.client.call import Call
 from tailrace.client.connections import DOCUMENT_TIMEOUT, STREAM_TIMEOUT
+from tailrace.client.errors import typed
 from tailrace.client.exchange import Exchange
 from tailrace.client.options import ModeName, Options, read_flag, read_mode
 from tailrace.client.resumption import expect_pings
+from tailrace.platforms.call import COUNT_TOKENS, MESSAGES
 from tailrace.protocol.additions import RECOVERY, RESUMABLE, STREAM_ID, STREAMS_PATH, TOKENS_PATH
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.blocks import ToolCall
@@ -23,9 +25,11 @@ from tailrace.protocol.request import RequestBody
 from tailrace.recovery.policy import Mode
 from tailrace.settings.values import BaseURL
 
+if TYPE_CHECKING:
+    from tailrace.client.platforms import Platforms
+
 Timeout = float | httpx2.Timeout | None
 
-_COUNT_PATH = "/v1/messages/count_tokens"
 _UNSET_TIMEOUT = httpx2.Timeout(5)
 _HEADERS = {
     # The later version refuses temperature, top_p and top_k.
@@ -71,7 +75,9 @@ class Endpoint:
         headers: httpx2.Headers,
         timeout: Timeout,
         options: Options,
+        platforms: "Platforms | None",
     ) -> None:
+        self._platforms = platforms
         self._http, self._base_url, self._options = http, base_url, options
         self._headers = httpx2.Headers(_HEADERS)
         self._headers.update(headers)
@@ -81,15 +87,15 @@ class Endpoint:
         if not fields.get("stream", True):
             raise ValueError("stream() always streams; for one whole message, call create()")
         fields["stream"] = True
-        return self._exchange("/v1/messages", **fields)
+        return self._exchange(MESSAGES, **fields)
 
     def create(self, fields: dict[str, Any]) -> Exchange:
         if fields.get("stream"):
             raise ValueError("create() returns one whole message; for events, call stream()")
-        return self._exchange("/v1/messages", **fields)
+        return self._exchange(MESSAGES, **fields)
 
     def count_tokens(self, fields: dict[str, Any]) -> Exchange:
-        return self._exchange(_COUNT_PATH, **fields)
+        return self._exchange(COUNT_TOKENS, **fields)
 
     def attach(self, stream_id: str) -> Exchange:
         request = self._request("GET", _path_of(stream_id), STREAM_TIMEOUT, headers=self._headers)
@@ -110,6 +116,8 @@ class Endpoint:
 
     def _repeatable(self, request: httpx2.Request, like: bytes = b"{}", mode: Mode | None = None) -> Exchange:
         """Nothing in such a request's own body bears on whether it may be sent again."""
+        if self._platforms:
+            raise ValueError("that is a gateway's route, and this client calls its upstreams itself")
         return Exchange(Call(request, RequestBody(like, "any"), mode, generates=False), self._options)
 
     def _exchange(
@@ -139,12 +147,17 @@ class Endpoint:
         request = self._request("POST", path, default, timeout, params=extra_query, headers=headers, content=content)
         asked = headers.get(RECOVERY) if recovery is None else recovery
         mode = self._options.mode if asked is None else read_mode(asked)
-        if path == _COUNT_PATH:
+        if path == COUNT_TOKENS and not self._platforms:
             return self._repeatable(request, mode=mode)
         try:
-            return Exchange(Call(request, RequestBody(content), mode), self._options)
+            body = RequestBody(content)
         except APIError as error:
             raise ValueError(error.message) from None
+        try:
+            routed = self._platforms.routed(path, request, body) if self._platforms else None
+        except APIError as error:
+            raise typed(error) from None
+        return Exchange(Call(request, body, mode, generates=path == MESSAGES, routed=routed), self._options)
 
 
 def _path_of(stream_id: str) -> str:

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+from concurrent.futures import Future
 from time import monotonic
 from typing import Any
 
@@ -12,7 +13,11 @@ from tailrace.client.call import Call
 from tailrace.client.leg import Leg
 from tailrace.client.options import Options
 from tailrace.client.resumption import Resumption
+from tailrace.metering.billing import Billing
 from tailrace.metering.meter import Meter
+from tailrace.platforms.bedrock_stream import BedrockStream
+from tailrace.prices.cost import Cost, CostLine
+from tailrace.prices.price_list import Prices
 from tailrace.protocol.additions import IDEMPOTENCY_KEY, REQUEST_ID
 from tailrace.protocol.document import check_finished, read_object
 from tailrace.protocol.errors import StreamError
@@ -32,18 +37,26 @@ _log = logging.getLogger("tailrace.client")
 
 
 class Exchange:
-    """Until it is `over`: wait for `delay`, send what `begin` gives, call `opened`, `feed` the body until that ends or
-    the message has `stopped`, and call `end_attempt`.
+    """Until it is `over`: wait for `delay` and any credentials, send what `begin` gives, call `opened`, `feed` the body
+    until that ends or the message has `stopped`, and call `end_attempt`.
     """
 
     def __init__(self, call: Call, options: Options) -> None:
         self._call, self._options = call, options
         self._key_is_ours = call.prepare_to_resume(options)
         # Each call has a budget of its own, or a batch that met a rate limit would give up sooner than with the SDK.
-        fleet = Fleet([call.request.url.host], retries_per_minute=2**31)
-        betas = call.request.headers.get("anthropic-beta", "")
-        policy = options.policy(call.mode)
-        self._recovery = Recovery(call.body, policy, fleet, monotonic(), betas=betas, signed=call.signed)
+        self._routed = routed = call.routed
+        fleet = routed.platforms.fleet if routed else Fleet([call.request.url.host], retries_per_minute=2**31)
+        self._recovery = Recovery(
+            call.body,
+            options.policy(call.mode),
+            fleet,
+            monotonic(),
+            upstreams=routed.able if routed else (),
+            betas=call.request.headers.get("anthropic-beta", ""),
+            signed=call.signed and not routed,
+        )
+        self._translator: BedrockStream | None = None
         self.legs: list[Leg] = []
         self.over = self.abandoned = self.streaming = self.stopped = False
         self.failure: Leg | None = None
@@ -77,6 +90,17 @@ class Exchange:
                 self._observe(self._lane.news())
         return [leg.meter for leg in self.legs]
 
+    def cost(self, prices: Prices) -> Cost:
+        lines: list[CostLine] = []
+        for meter in self.meters():
+            billing = self._routed.platforms.billing(meter.upstream, prices) if self._routed else Billing(prices)
+            lines += billing.cost_of(meter.billable(), meter.requested_model).lines
+        return Cost.of(lines)
+
+    def credentials_to_wait_for(self) -> Future[Any] | None:
+        leasing = self._routed.lease_for(self._recovery.attempt) if self._routed else None
+        return leasing if leasing and not leasing.done() else None
+
     def error(self) -> StreamError | None:
         """The failure as a client raises it."""
         if self.failure is None:
@@ -92,8 +116,10 @@ class Exchange:
             return self.resumption.request()
         if not self.legs:
             self._started_at = self._output_at = monotonic()
-        self.legs.append(leg := Leg(self._recovery.attempt))
+        self.legs.append(leg := Leg(self._recovery.attempt, self._routed))
         self._observe, self._idle_since = leg.meter.add, math.inf
+        if self._routed:
+            return self._routed.request_for(self._recovery.attempt, leg.meter)
         return self._call.request_for(self._recovery.attempt.body)
 
     def opened(self, response: httpx2.Response) -> None:
@@ -102,7 +128,9 @@ class Exchange:
             return
         (leg := self.legs[-1]).note_response(response)
         self.streaming = self._call.body.stream and not leg.refused
-        if REQUEST_ID in leg.headers:
+        if self._routed:
+            self._translator = self._routed.opened(response.status_code, leg.headers)
+        elif REQUEST_ID in leg.headers:
             # The gateway has made every attempt that is worth making, unless the seat's own limit kept it from any.
             if not (response.status_code == 429 and WORTH_RETRYING.items() <= leg.headers.items()):
                 self._recovery.make_no_more_attempts()
@@ -115,6 +143,8 @@ class Exchange:
 
     def feed(self, chunk: bytes) -> list[Piece]:
         """Returns what the caller is to get now. Raises one of the PROBLEMS."""
+        if self._translator and self.streaming:
+            return self._feed_binary(self._translator, chunk)
         if self._lane and (pieces := self._lane.take(chunk)):
             return pieces
         self._leave_lane()
@@ -169,6 +199,17 @@ class Exchange:
             self.legs[-1].meter.stop(Ending.ABANDONED)
             self._report(self.legs[-1])
 
+    def _feed_binary(self, translator: BedrockStream, chunk: bytes) -> list[Piece]:
+        recovery, now = self._recovery, monotonic()
+        recovery.feed(translator.feed(chunk), now, self._observe)
+        self.stopped = recovery.stopped
+        if self.stopped:
+            return []
+        if translator.damage:
+            raise translator.damage
+        recovery.tick(now)
+        return self._take(now)
+
     def _reopened(self, resumption: Resumption, response: httpx2.Response) -> None:
         if response.status_code == 200:
             resumption.connected()
@@ -196,6 +237,7 @@ class Exchange:
         try:
             if not self.streaming:
                 self.fields = read_object(bytes(leg.document))
+                self.fields = self._routed.document(self.fields) if self._routed else self.fields
                 if self._call.generates:
                     leg.meter.add_document(self.fields, len(leg.document))
                     check_finished(self.fields)

@@ -1,18 +1,24 @@
 """One attempt of a call: what came back, and what that amounts to when it went wrong."""
 
 import ssl
+from typing import TYPE_CHECKING
 
 import httpx2
 
 from tailrace.client.errors import APIConnectionError, APITimeoutError, typed
+from tailrace.credentials.lease import CredentialsError
 from tailrace.metering.meter import Meter
+from tailrace.platforms.crossing import response_headers
 from tailrace.protocol.additions import REQUEST_ID
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.document import MAX_ERROR_BODY, too_large
 from tailrace.protocol.errors import IncompleteStream, StreamError
-from tailrace.recovery.fault import FUTILE, Ending, Fault, fault_for
+from tailrace.recovery.fault import FUTILE, WORTH_RETRYING, Ending, Fault, fault_for
 from tailrace.recovery.machine import Send
 from tailrace.text import one_line
+
+if TYPE_CHECKING:
+    from tailrace.client.platforms import Routed
 
 PROBLEMS = (StreamError, httpx2.RequestError, ConnectionError, ssl.SSLError)
 """What ends an attempt. Anything else ends the whole call."""
@@ -24,7 +30,8 @@ _MAX_DOCUMENT = 256 * 1024 * 1024
 
 
 class Leg:
-    def __init__(self, attempt: Send) -> None:
+    def __init__(self, attempt: Send, routed: "Routed | None" = None) -> None:
+        self._routed = routed
         self.meter = Meter(attempt)
         self.response: httpx2.Response | None = None
         self.headers: dict[str, str] = {}
@@ -39,7 +46,7 @@ class Leg:
         return self.response is not None and self.response.status_code != 200
 
     def note_response(self, response: httpx2.Response) -> None:
-        self.response, self.headers = response, dict(response.headers)
+        self.response, self.headers = response, response_headers(response.headers.items())
         self.meter.status = response.status_code
         self.meter.request_id = self.headers.get("request-id") or self.headers.get(REQUEST_ID)
 
@@ -80,8 +87,13 @@ class Leg:
     def _fault(self) -> Fault:
         problem, headers = self.problem, self.headers
         if self.refused:
-            error = APIError.from_body(bytes(self.document), self.meter.status, self._in_its_own_words())
-            return Fault(Ending.HTTP_ERROR, error, headers)
+            body, status, routed = bytes(self.document), self.meter.status, self._routed
+            from_cloud = routed.error_in(body, status, headers) if routed else None
+            error = from_cloud or APIError.from_body(body, status, self._in_its_own_words())
+            ran_out = routed and error.status == 401 and routed.may_be_renewed()
+            return Fault(Ending.HTTP_ERROR, error, headers | WORTH_RETRYING if ran_out else headers)
+        if isinstance(problem, CredentialsError):
+            return Fault(Ending.UNREACHABLE, APIError.new(502, f"There are no credentials: {problem}."), FUTILE)
         if isinstance(problem, StreamError):
             return fault_for(problem, "The server", headers)
         if self.response is None and isinstance(problem, _NEVER_SENT + _UNSENDABLE):

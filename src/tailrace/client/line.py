@@ -3,12 +3,14 @@
 import socket
 import time
 from collections.abc import Iterator
+from concurrent import futures
 from contextlib import contextmanager, suppress
 
 import httpx2
 
 from tailrace.client.exchange import Exchange
 from tailrace.client.leg import PROBLEMS
+from tailrace.credentials.lease import SECONDS_TO_FETCH
 from tailrace.protocol.events import Piece
 from tailrace.recovery.machine import SECONDS_TO_LINGER
 
@@ -65,6 +67,8 @@ class Line:
     def _dial(self) -> None:
         if self.exchange.delay:
             time.sleep(self.exchange.delay)
+        if fetching := self.exchange.credentials_to_wait_for():
+            futures.wait([fetching], SECONDS_TO_FETCH)
         if not self.exchange.over:
             self._response = response = self._http.send(self.exchange.begin(), stream=True, follow_redirects=False)
             self.exchange.opened(response)

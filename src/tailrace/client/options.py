@@ -1,10 +1,11 @@
 """The options that the clients and the transports share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from inspect import iscoroutinefunction
-from typing import Literal, TypedDict, Unpack
+from os import PathLike
+from typing import Any, Literal, TypedDict, Unpack
 
 from tailrace.metering.attempt import Attempt
 from tailrace.recovery.policy import Mode, Policy
@@ -25,6 +26,36 @@ class RecoveryOptions(TypedDict, total=False):
     resume_timeout: float
     silence_timeout: float
     on_attempt: Callable[[Attempt], object] | None
+
+
+class UpstreamOptions(TypedDict, total=False):
+    """Beside `api_key` and `base_url`. All but `credentials` are the gateway's settings too."""
+
+    platform: str
+    name: str
+    region: str
+    geo: str
+    project: str
+    workspace_id: str
+    resource: str
+    credentials: object
+    api_key_env: str
+    profile: str
+    access_key_env: str
+    secret_key_env: str
+    session_token_env: str
+    credentials_file: str | PathLike[str]
+    models: Mapping[str, str]
+    only_models: Sequence[str]
+    lacks: Sequence[str]
+    drop_betas: Mapping[str, Sequence[str]] | Sequence[str]
+    headers: Mapping[str, str]
+    regional_prices: bool
+    price_multiplier: float | str
+
+
+class ClientOptions(RecoveryOptions, UpstreamOptions, total=False):
+    upstreams: Sequence[Mapping[str, Any]]
 
 
 class Options:

@@ -9,19 +9,19 @@ import sqlalchemy as sa
 from aiohttp import web
 
 from tailrace.accounts.admission import Admission
-from tailrace.accounts.keys import find_key, list_keys
+from tailrace.accounts.keys import find_key
 from tailrace.accounts.seats import Seat, find_seat, list_seats
 from tailrace.accounts.standing import Load
 from tailrace.admin import keys, ledger, seats, tokens
 from tailrace.admin.audit import Operator, list_audit
 from tailrace.admin.fields import Given
-from tailrace.admin.prices import show_prices
+from tailrace.admin.prices import show_prices, upstream_multipliers
 from tailrace.console.access import ADMIN_PATH, OPERATOR
 from tailrace.ledger.lookup import find_record, list_records
 from tailrace.ledger.selection import Selection
 from tailrace.prices.money import exact
 from tailrace.prices.price_list import Prices
-from tailrace.problems import NotFound
+from tailrace.problems import BadInput, NotFound
 from tailrace.protocol.additions import STREAM_ID
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
@@ -45,6 +45,7 @@ class AdminAPI:
             ("POST", "/seats", self._create_seat),
             ("GET", _SEAT, self._seat),
             ("PATCH", _SEAT, self._change_seat),
+            ("DELETE", _SEAT, self._delete_seat),
             ("GET", "/keys", self._keys),
             ("POST", "/keys", self._create_key),
             ("GET", "/keys/{id}", self._key),
@@ -69,28 +70,32 @@ class AdminAPI:
         return encoded_response(found | {"data": await self._shown(found["data"])})
 
     async def _seat(self, request: web.Request) -> web.Response:
+        query_of(request)
         return await self._one_seat(await self._store.read(partial(find_seat, typed_name=request.match_info["name"])))
 
     async def _create_seat(self, request: web.Request) -> web.Response:
-        return await self._one_seat(await self._change(request, seats.create_seat), 201)
+        return await self._one_seat(await self._create(request, seats.create_seat), 201)
 
     async def _change_seat(self, request: web.Request) -> web.Response:
         return await self._one_seat(await self._change(request, seats.change_seat, request.match_info["name"]))
 
+    async def _delete_seat(self, request: web.Request) -> web.Response:
+        return encoded_response(
+            {"name": (await self._act(request, seats.delete_seat, request.match_info["name"])).name}
+        )
+
     async def _keys(self, request: web.Request) -> web.Response:
         page, query = paged_query_of(request, "seat")
-
-        def read(connection: sa.Connection) -> dict[str, Any]:
-            seat = find_seat(connection, query["seat"]) if query else None
-            return page_of(list_keys(connection, seat, page), keys.show_key)
-
-        return await self._report(read)
+        return await self._report(
+            lambda connection: page_of(keys.keys_of(connection, query.get("seat"), page), keys.show_key)
+        )
 
     async def _key(self, request: web.Request) -> web.Response:
+        query_of(request)
         return await self._report(lambda connection: keys.show_key(find_key(connection, request.match_info["id"])))
 
     async def _create_key(self, request: web.Request) -> web.Response:
-        return encoded_response(await self._change(request, keys.create_key), 201)
+        return encoded_response(await self._create(request, keys.create_key), 201)
 
     async def _change_key(self, request: web.Request) -> web.Response:
         return encoded_response(keys.show_key(await self._change(request, keys.change_key, request.match_info["id"])))
@@ -100,43 +105,53 @@ class AdminAPI:
         return encoded_response(new, 201)
 
     async def _revoke_key(self, request: web.Request) -> web.Response:
-        return encoded_response(
-            keys.show_key(await self._as_operator(request, keys.revoke_key, request.match_info["id"]))
-        )
+        return encoded_response(keys.show_key(await self._act(request, keys.revoke_key, request.match_info["id"])))
 
     async def _usage(self, request: web.Request) -> web.Response:
         page, query = paged_query_of(request, "by", "seat", "since", "until")
         by = ledger.read_grouping(query.pop("by", "seat"))
-        return await self._report(lambda to: usage_report(to, ledger.read_selection(to, query), by, page))
+        return await self._report(
+            lambda connection: usage_report(connection, ledger.read_selection(connection, query), by, page)
+        )
 
     async def _records(self, request: web.Request) -> web.Response:
         page, query = paged_query_of(request, "seat", "since", "until")
-        return await self._report(lambda to: page_of(list_records(to, ledger.read_selection(to, query), page)))
+        return await self._report(
+            lambda connection: page_of(list_records(connection, ledger.read_selection(connection, query), page))
+        )
 
     async def _record(self, request: web.Request) -> web.Response:
-        record = await self._store.read(lambda to: find_record(to, request.match_info["id"], Selection()))
+        query_of(request)
+        record = await self._store.read(
+            lambda connection: find_record(connection, request.match_info["id"], Selection())
+        )
         if record is None:
             raise NotFound("there is no request with that id")
         return encoded_response(record)
 
     async def _prune(self, request: web.Request) -> web.Response:
+        query_of(request)
         given = await read_fields_of(request, self._settings)
         return encoded_response(await asyncio.to_thread(ledger.prune, self._store, request[OPERATOR], given))
 
     async def _show_prices(self, request: web.Request) -> web.Response:
         query_of(request)
         prices = self._prices
-        about = {"as_of": prices.as_of, "web_search": exact(prices.web_search)}
+        about = {
+            "as_of": prices.as_of,
+            "web_search": exact(prices.web_search),
+            "upstreams": upstream_multipliers(self._settings),
+        }
         return encoded_response(about | {"data": list(show_prices(prices))})
 
     async def _tokens(self, request: web.Request) -> web.Response:
         return await self._list(request, tokens.list_admin_tokens)
 
     async def _create_token(self, request: web.Request) -> web.Response:
-        return encoded_response(await self._change(request, tokens.create_admin_token), 201)
+        return encoded_response(await self._create(request, tokens.create_admin_token), 201)
 
     async def _revoke_token(self, request: web.Request) -> web.Response:
-        return encoded_response(await self._as_operator(request, tokens.revoke_admin_token, request.match_info["id"]))
+        return encoded_response(await self._act(request, tokens.revoke_admin_token, request.match_info["id"]))
 
     async def _audit(self, request: web.Request) -> web.Response:
         return await self._list(request, list_audit)
@@ -156,10 +171,18 @@ class AdminAPI:
     async def _report(self, read: Callable[[sa.Connection], object]) -> web.Response:
         return encoded_response(await self._store.report(read))
 
-    async def _change(self, request: web.Request, action: Callable[..., _T], *subject: str) -> _T:
-        """The action's last argument is the request's body."""
-        return await self._as_operator(request, action, *subject, await read_fields_of(request, self._settings))
-
-    async def _as_operator(self, request: web.Request, action: Callable[..., _T], *arguments: str | Given) -> _T:
+    async def _create(self, request: web.Request, action: Callable[[Operator, Given], _T]) -> _T:
+        given = await read_fields_of(request, self._settings)
         query_of(request)
-        return await self._store.write(lambda connection: action(Operator(request[OPERATOR], connection), *arguments))
+        return await self._store.write(lambda connection: action(Operator(request[OPERATOR], connection), given))
+
+    async def _change(self, request: web.Request, action: Callable[[Operator, str, Given], _T], subject: str) -> _T:
+        return await self._create(request, lambda operator, given: action(operator, subject, given))
+
+    async def _act(self, request: web.Request, action: Callable[[Operator, str], _T], subject: str) -> _T:
+        def without_fields(operator: Operator, given: Given) -> _T:
+            if given:
+                raise BadInput("this route takes no fields")
+            return action(operator, subject)
+
+        return await self._create(request, without_fields)

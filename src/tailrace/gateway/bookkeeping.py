@@ -10,6 +10,7 @@ import aiohttp
 import sqlalchemy as sa
 
 from tailrace.accounts import alerts
+from tailrace.ledger.nodes import mark_interrupted
 from tailrace.ledger.totals import RECORDS_AT_ONCE, add_to_totals, due_for_totals
 from tailrace.store.database import Store, StoreError
 
@@ -22,7 +23,11 @@ _log = logging.getLogger("tailrace.ledger")
 
 @asynccontextmanager
 async def keeping_books(store: Store, webhook: str | None) -> AsyncIterator[None]:
-    jobs = [partial(_total, store, alerting=bool(webhook)), *([partial(_deliver, store, webhook)] if webhook else [])]
+    jobs: list[Callable[[], Awaitable[bool]]] = [
+        partial(_settle_for_the_dead, store),
+        partial(_total, store, alerting=bool(webhook)),
+        *([partial(_deliver, store, webhook)] if webhook else []),
+    ]
     stopping = asyncio.Event()
     tasks = [asyncio.create_task(_repeat(job, stopping)) for job in jobs]
     try:
@@ -49,6 +54,12 @@ async def _repeat(job: Callable[[], Awaitable[bool]], stopping: asyncio.Event) -
             failing = True
         with suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), _SECONDS_FOR_OTHER_WRITERS if more else _SECONDS_BETWEEN_ROUNDS)
+
+
+async def _settle_for_the_dead(store: Store) -> bool:
+    """What another gateway's requests had used counts against their budgets only once they are settled."""
+    await asyncio.to_thread(mark_interrupted, store)
+    return False
 
 
 async def _total(store: Store, *, alerting: bool) -> bool:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tailrace.platforms.anthropic import HEADERS_FOR_CALLER
+from tailrace.platforms.crossing import HEADERS_FOR_CALLER
 from tailrace.protocol.additions import REQUEST_ID, RESUMABLE
 from tailrace.protocol.api_error import APIError
 

@@ -10,7 +10,7 @@ from tailrace.gateway.connection import Connection
 from tailrace.gateway.faults import caller_left, database_is_down
 from tailrace.gateway.sink import Sink
 from tailrace.ledger.entry import Entry
-from tailrace.platforms.anthropic import headers_for_caller
+from tailrace.platforms.crossing import headers_for_caller
 from tailrace.protocol.additions import REQUEST_ID
 from tailrace.protocol.events import PING, Piece, bytes_of
 from tailrace.recovery.fault import Fault

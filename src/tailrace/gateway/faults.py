@@ -8,6 +8,7 @@ from tailrace.recovery.fault import OUR_OWN_ENDINGS, Ending, Fault
 from tailrace.text import one_line
 
 _MAX_LOGGED = 400
+_MAX_WITHHELD = 1000
 
 _log = logging.getLogger("tailrace.gateway")
 
@@ -41,7 +42,8 @@ def log_fault(subject: str, fault: Fault) -> None:
     if fault.ending not in (Ending.ABANDONED, Ending.CANCELLED):
         # An upstream's complaint about a request may quote the prompt.
         what = str(fault.error) if fault.error.status >= 500 else f"the upstream refused it ({fault.error.type})"
-        _log.warning("%s", one_line(f"{subject}: {what}", _MAX_LOGGED))
+        cause = f" It said: {one_line(str(fault.withheld), _MAX_WITHHELD)}" if fault.withheld else ""
+        _log.warning("%s%s", one_line(f"{subject}: {what}", _MAX_LOGGED), cause)
 
 
 def forget_frames(error: BaseException | None) -> None:

@@ -3,8 +3,8 @@
 from aiohttp import web
 
 from tailrace.accounts.keys import Key
-from tailrace.gateway.upstream import Call
-from tailrace.platforms.anthropic import forwarded_headers
+from tailrace.platforms.call import Call
+from tailrace.platforms.crossing import forwarded_headers
 from tailrace.protocol.additions import IDEMPOTENCY_KEY, RECOVERY, resumable_in
 from tailrace.protocol.api_error import APIError
 from tailrace.recovery.policy import Mode, Policy
@@ -41,5 +41,4 @@ def call_for(request: web.Request) -> Call:
     if not (query.isascii() and query.isprintable()):
         raise APIError.new(400, "The query holds a character that is not percent-encoded.")
     # The decoded path is the one that matched a route, and no route has a character that needs encoding.
-    target = f"{request.path}?{query}" if query else request.path
-    return Call(request.method, target, forwarded_headers(request.headers.items()))
+    return Call(request.method, request.path, query, forwarded_headers(request.headers.items()))

@@ -43,7 +43,7 @@ class MessageRequest:
         self._request, self._principal, self._services, self._pumps = request, principal, services, pumps
         key = principal.key
         session_id = request.headers.get("x-claude-code-session-id")
-        self._entry = Entry(key.seat_id, key.seat, key.id, session_id, services.tariffs)
+        self._entry = Entry(key.seat_id, key.seat, key.id, session_id, services.billing)
         self._ticket = Ticket(services.admission, principal, self._entry)
         self._position = 0
         self._refusal: Refusal | None = None
@@ -59,7 +59,9 @@ class MessageRequest:
             ledger.note(entry)
         try:
             claim = await self._read()
-            await self._admit()
+            # Only a repeat can name an event. It costs nothing, so no limit keeps it from its stream.
+            if not (self._position or (claim and await self._services.streams.is_repeat(claim))):
+                await self._admit()
         except APIError as error:
             return await self._refuse(error)
         except StoreError:
@@ -69,7 +71,7 @@ class MessageRequest:
             entry.settle(outcome_of(fault), fault.error.status, fault.error)
             ledger.note(entry)
             raise
-        # A repeat costs nothing, so no limit keeps it from its stream.
+        # The request that it repeats may have been stored a moment after we looked.
         if self._refusal and not (claim and claim.idempotency_digest):
             return await self._refuse(self._refusal.error, self._refusal.headers)
         if claim is None:
@@ -98,9 +100,17 @@ class MessageRequest:
         self._entry.note_request(body, policy.mode, resumable=resumable)
         if token:
             check_start(token.terms, body)
-        betas, now = ",".join(request.headers.getall("anthropic-beta", ())), asyncio.get_running_loop().time()
-        self._call, fleet = call_for(request), self._services.fleet
-        self._recovery = Recovery(body, policy, fleet, now, betas=betas, max_event_size=settings.max_event_size)
+        await self._ticket.refresh()
+        self._call, pinned = call_for(request), self._ticket.account.standing.seat.limits.upstreams
+        self._recovery = Recovery(
+            body,
+            policy,
+            self._services.fleet,
+            asyncio.get_running_loop().time(),
+            upstreams=self._services.upstreams.able(self._call, body, pinned),
+            betas=",".join(self._call.betas),
+            max_event_size=settings.max_event_size,
+        )
         if self._pumps.stopping:
             raise shutting_down().error
         if not resumable:
@@ -109,10 +119,6 @@ class MessageRequest:
         return principal.claim(self._entry.id, idempotency_key_in(request), body.data)
 
     async def _admit(self) -> None:
-        # Only a repeat can name an event.
-        if self._position:
-            return
-        await self._ticket.refresh()
         self._refusal = self._ticket.take(self._recovery.attempt)
         if self._refusal and await self._pumps.wait_if_left(self._ticket.account.holds):
             self._refusal = self._ticket.take(self._recovery.attempt)
@@ -123,16 +129,12 @@ class MessageRequest:
         return error_response(error, {REQUEST_ID: self._entry.id, **headers})
 
     async def _open_stream(self, claim: Claim) -> Stream | web.Response:
-        stream = None
         try:
-            stream = await self._services.streams.open(claim, may_be_new=not (self._position or self._refusal))
+            stream = await self._claim(claim)
         except APIError as error:
             return await self._refuse(error)
         except StoreError:
             return await self._refuse(database_is_down().error)
-        finally:
-            if not (stream and stream.row.id == claim.id):
-                self._ticket.give_back()
         if stream is None and self._refusal:
             return await self._refuse(self._refusal.error, self._refusal.headers)
         if stream is None:
@@ -145,6 +147,15 @@ class MessageRequest:
             self._pumps.start(pump := Pump(self._services, self._ticket, self._call, self._recovery, sink))
             sink.watch(pump.interrupt)
         return stream
+
+    async def _claim(self, claim: Claim) -> Stream | None:
+        stream = None
+        try:
+            stream = await self._services.streams.open(claim, may_be_new=self._ticket.taken)
+            return stream
+        finally:
+            if not (stream and stream.row.id == claim.id):
+                self._ticket.give_back()
 
     async def _answer_directly(self) -> web.StreamResponse:
         """Stay with the caller while the pump works. aiohttp cancels this when the caller leaves."""

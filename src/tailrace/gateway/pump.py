@@ -9,10 +9,10 @@ from tailrace.gateway.faults import database_is_down, forget_frames, log_fault, 
 from tailrace.gateway.services import Services
 from tailrace.gateway.sink import Sink
 from tailrace.gateway.ticket import Ticket
-from tailrace.gateway.upstream import Call
 from tailrace.gateway.upstream_response import UpstreamResponse
 from tailrace.gateway.watchdog import Watchdog
 from tailrace.metering.meter import Meter
+from tailrace.platforms.call import Call
 from tailrace.protocol.document import check_finished
 from tailrace.protocol.errors import StreamError
 from tailrace.recovery.fault import Ending, Fault
@@ -29,8 +29,7 @@ class Pump:
         self.entry, self.sink, self._ticket = ticket.entry, sink, ticket
         self._services, self._call, self._recovery = services, call, recovery
         self.stream = recovery.attempt.body.stream
-        settings = services.settings
-        self._watchdog = Watchdog(settings.progress_timeout, settings.idle_timeout if self.stream else math.inf)
+        self._watchdog = Watchdog(services.settings.progress_timeout)
         self._now = asyncio.get_running_loop().time
         self._document: bytes | None = None
 
@@ -74,7 +73,9 @@ class Pump:
     async def _call_upstream(self, attempt: Send, meter: Meter) -> None:
         upstreams = self._services.upstreams
         self.entry.note_repairs(self._recovery.repairs)
-        async with self._watchdog.watching(), upstreams.open(attempt.upstream, self._call, attempt.body) as response:
+        pings = self.stream and upstreams.sends_pings(attempt.upstream)
+        watching = self._watchdog.watching(self._services.settings.idle_timeout if pings else math.inf)
+        async with watching, upstreams.open(attempt.upstream, self._call, attempt.body, meter) as response:
             self._watchdog.heard(self._now(), progressed=False)
             meter.status, meter.request_id = response.status, response.headers.get("request-id")
             self.entry.note_repairs(response.repairs)
@@ -94,14 +95,14 @@ class Pump:
 
     async def _relay_stream(self, response: UpstreamResponse, meter: Meter) -> None:
         recovery, observe = self._recovery, meter.add
-        while not recovery.stopped and (chunk := await response.read_some()):
+        while not recovery.stopped and (chunk := await response.read_events()):
             now = self._now()
             self._watchdog.heard(now, recovery.feed(chunk, now, observe))
             if recovery.has_output:
                 await self._flush()
         with suppress(TimeoutError):
             async with asyncio.timeout(SECONDS_TO_LINGER):
-                while recovery.stopped and (chunk := await response.read_some()):
+                while recovery.stopped and (chunk := await response.read_events()):
                     recovery.feed(chunk, self._now(), observe)
 
     async def _flush(self) -> None:

@@ -45,7 +45,7 @@ class Routes:
         principal = await self._application(request)
         if principal.standing.seat.limits.suspended:
             raise suspended()
-        return await pass_on(request, principal.key, self._services)
+        return await pass_on(request, principal, self._services)
 
     async def _record(self, request: web.Request) -> web.Response:
         seat_id, request_id = (await self._application(request)).key.seat_id, request.match_info["id"]
@@ -53,7 +53,9 @@ class Routes:
         if entry := self._services.ledger.unsettled(request_id):
             record = entry.snapshot() if entry.seat_id == seat_id else None
         else:
-            record = await self._services.store.read(lambda to: find_record(to, request_id, Selection(seat_id)))
+            record = await self._services.store.read(
+                lambda connection: find_record(connection, request_id, Selection(seat_id))
+            )
         if record is None:
             raise APIError.new(404, "This seat has no request with that id.")
         return encoded_response(record)

@@ -7,7 +7,7 @@ from tailrace.accounts.admission import Admission
 from tailrace.accounts.authenticator import Authenticator
 from tailrace.gateway.upstream import UpstreamClient
 from tailrace.ledger.writer import LedgerWriter
-from tailrace.prices.tariff import Tariff
+from tailrace.metering.billing import Billing
 from tailrace.recovery.fleet import Fleet
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
@@ -20,7 +20,7 @@ class Services:
     store: Store
     authenticator: Authenticator
     admission: Admission
-    tariffs: Mapping[str, Tariff]
+    billing: Mapping[str, Billing]
     """By the upstream's name."""
     ledger: LedgerWriter
     streams: StreamLog

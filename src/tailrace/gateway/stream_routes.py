@@ -55,7 +55,9 @@ class StreamRoutes:
             if terms.user and stream.row.user_digest != digest_of(terms.user):
                 raise APIError.new(404, "That user did not start that stream.")
             check_kept(stream, self._services)
-        token, expires_at = await self._services.store.write(lambda to: create_token(to, principal.key.id, terms))
+        token, expires_at = await self._services.store.write(
+            lambda connection: create_token(connection, principal.key.id, terms)
+        )
         made = {"token": token, "scope": terms.scopes, "expires_at": expires_at, "expires_in": terms.expires_in}
         return encoded_response(made)
 

@@ -17,6 +17,10 @@ class Ticket:
         self.entry, self.account = entry, admission.account(principal.standing)
         self._admission, self._with_figures = admission, principal.token is None
 
+    @property
+    def taken(self) -> bool:
+        return self.entry.id in self.account.holds
+
     async def refresh(self) -> None:
         await self._admission.refresh(self.account)
 

@@ -4,12 +4,12 @@ import asyncio
 
 from aiohttp import web
 
-from tailrace.accounts.keys import Key
+from tailrace.accounts.principal import Principal
 from tailrace.gateway.faults import forget_frames, log_fault
 from tailrace.gateway.intake import call_for, policy_for
 from tailrace.gateway.services import Services
 from tailrace.gateway.watchdog import Watchdog
-from tailrace.platforms.anthropic import headers_for_caller
+from tailrace.platforms.crossing import headers_for_caller
 from tailrace.protocol.request import RequestBody
 from tailrace.recovery.fault import Fault
 from tailrace.recovery.question import Question
@@ -18,11 +18,13 @@ from tailrace.web.requests import read_body
 from tailrace.web.responses import error_response, json_response
 
 
-async def pass_on(request: web.Request, key: Key, services: Services) -> web.Response:
+async def pass_on(request: web.Request, principal: Principal, services: Services) -> web.Response:
     settings, now = services.settings, asyncio.get_running_loop().time
     call, watchdog = call_for(request), Watchdog(settings.progress_timeout)
     body = RequestBody(await read_body(request, settings)) if request.method == "POST" else None
-    retries = Retries(policy_for(request, key, settings), services.fleet, now(), Question(body) if body else None)
+    policy, question = policy_for(request, principal.key, settings), Question(body) if body else None
+    able = services.upstreams.able(call, body, principal.standing.seat.limits.upstreams)
+    retries = Retries(policy, services.fleet, now(), question, upstreams=able)
     try:
         while True:
             try:

@@ -1,9 +1,10 @@
 """Calling an upstream. Whatever goes wrong on the way comes out as a Fault."""
 
+import asyncio
 import io
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+import logging
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 import aiohttp
@@ -11,31 +12,48 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from tailrace import __version__
+from tailrace.credentials.access import Access
+from tailrace.credentials.lease import SECONDS_TO_FETCH, CredentialsError, Lease, lease_in
 from tailrace.gateway.upstream_response import UpstreamResponse, fault_of, noticing_broken_framing
 from tailrace.hosting import reason_for
-from tailrace.platforms.anthropic import Upstream
+from tailrace.metering.meter import Meter
+from tailrace.platforms.betas import Dropped
+from tailrace.platforms.call import Call
+from tailrace.platforms.choice import able_among
+from tailrace.platforms.discretion import misconfigured
+from tailrace.platforms.upstream import Prepared, Upstream
+from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
-from tailrace.recovery.fault import Ending
+from tailrace.recovery.fault import FUTILE, Ending, Fault
+from tailrace.text import one_line
 
 _SECONDS_TO_CONNECT = 10
 _READ_AHEAD = 64 * 1024
+_MOST_REPORTED_DROPS = 100
 
-
-@dataclass(frozen=True)
-class Call:
-    """What goes upstream of a caller's request, but for its body."""
-
-    method: str
-    target: str
-    """The path and query, still percent-encoded."""
-    headers: list[tuple[str, str]]
+_log = logging.getLogger("tailrace.gateway")
 
 
 class UpstreamClient:
     """The connections to the upstreams, open while the `async with` block runs."""
 
-    def __init__(self, upstreams: Iterable[Upstream]) -> None:
-        self._upstreams = {upstream.name: upstream for upstream in upstreams}
+    def __init__(self, upstreams: Iterable[Access]) -> None:
+        self._access = {access.upstream.name: access for access in upstreams}
+        self._reported_drops: set[tuple[str, str]] = set()
+
+    def able(self, call: Call, body: RequestBody | None, pinned: Sequence[str] | None) -> list[str]:
+        """The names of those that can take the request, in order. Raises an APIError if there is none."""
+        upstreams = [access.upstream for access in self._access.values()]
+        if pinned:
+            upstreams = [one for name in pinned for one in upstreams if one.name.casefold() == name.casefold()]
+        if not upstreams:
+            raise APIError.new(
+                503, "This seat is pinned to upstreams that the gateway does not have. Ask its operator."
+            )
+        return able_among(upstreams, call, body)
+
+    def sends_pings(self, name: str) -> bool:
+        return self._access[name].upstream.route.sends_pings
 
     async def __aenter__(self) -> Self:
         self.session = aiohttp.ClientSession(
@@ -52,19 +70,32 @@ class UpstreamClient:
         await self.session.close()
 
     @asynccontextmanager
-    async def open(self, name: str, call: Call, body: RequestBody | None) -> AsyncIterator[UpstreamResponse]:
+    async def open(
+        self, name: str, call: Call, body: RequestBody | None, meter: Meter | None = None
+    ) -> AsyncIterator[UpstreamResponse]:
         """Leaving the block before the body's end closes the connection, which stops the generation."""
-        upstream = self._upstreams[name]
-        async with await self._send(upstream, call, body.data if body else None) as response:
+        access = self._access[name]
+        lease, prepared = await _lease_for(access), access.upstream.prepare(call, body)
+        if meter:
+            meter.dropped = prepared.dropped
+        self._report_drops(name, prepared.dropped)
+        async with await self._send(access.upstream, prepared, lease) as response:
             with noticing_broken_framing(response):
-                yield UpstreamResponse(upstream, response)
+                yield UpstreamResponse(access, lease, call, response)
 
-    async def _send(self, upstream: Upstream, call: Call, body: bytes | None) -> aiohttp.ClientResponse:
+    def _report_drops(self, name: str, dropped: Dropped) -> None:
+        for beta in dropped.betas:
+            if (name, beta) not in self._reported_drops and len(self._reported_drops) < _MOST_REPORTED_DROPS:
+                self._reported_drops.add((name, beta))
+                _log.warning("%s", one_line(f'The beta {beta} is left out of requests to "{name}" (drop_betas).', 400))
+
+    async def _send(self, upstream: Upstream, prepared: Prepared, lease: Lease) -> aiohttp.ClientResponse:
+        body = prepared.body
         try:
             return await self.session.request(
-                call.method,
-                URL(upstream.base_url + call.target, encoded=True),
-                headers=upstream.request_headers(call.headers),
+                prepared.method,
+                URL(prepared.url, encoded=True),
+                headers=[*prepared.headers, *lease.authorise(prepared)],
                 # As a file, a large body is sent piece by piece and is not copied into the socket's buffer.
                 data=io.BytesIO(body) if body and len(body) > 4 * _READ_AHEAD else body,
                 allow_redirects=False,
@@ -78,3 +109,16 @@ class UpstreamClient:
             raise fault_of(upstream, Ending.MALFORMED, "answered with something that is not valid HTTP") from error
         except (aiohttp.ClientError, OSError) as error:
             raise fault_of(upstream, Ending.CUT, "closed the connection without an answer") from error
+
+
+async def _lease_for(access: Access) -> Lease:
+    if not (future := access.leases.current()).done():
+        # Whatever became of it is in the future.
+        with suppress(Exception):
+            await asyncio.wait_for(asyncio.wrap_future(future), SECONDS_TO_FETCH)
+    try:
+        return lease_in(future)
+    except CredentialsError as error:
+        fault = Fault(Ending.UNREACHABLE, misconfigured(access.upstream, "has no credentials", "the log"), FUTILE)
+        fault.withheld = error
+        raise fault from None

@@ -9,11 +9,18 @@ from typing import Any
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from tailrace.platforms.anthropic import OperatorFault, Upstream
+from tailrace.credentials.access import Access
+from tailrace.credentials.lease import Lease
+from tailrace.platforms.answers import stream_translator, translated_document
+from tailrace.platforms.call import Call
+from tailrace.platforms.crossing import response_headers
+from tailrace.platforms.discretion import OperatorFault, error_for_caller
+from tailrace.platforms.upstream import Upstream
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.document import MAX_ERROR_BODY, read_object, too_large
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.repairs import Repair
+from tailrace.protocol.strict_json import dumps
 from tailrace.recovery.fault import FUTILE, Ending, Fault, fault_for
 
 _SECONDS_FOR_ERROR_BODY = 2
@@ -28,17 +35,28 @@ def _named(upstream: Upstream) -> str:
 
 
 class UpstreamResponse:
-    def __init__(self, upstream: Upstream, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, access: Access, lease: Lease, call: Call, response: aiohttp.ClientResponse) -> None:
         self.status = response.status
-        self.headers = {name.lower(): value for name, value in response.headers.items()}
+        self.headers = response_headers(response.headers.items())
         self.repairs: set[Repair] = set()
         if self.headers.get("content-encoding", "identity").lower() != "identity":
             self.repairs.add(Repair.COMPRESSED)
-        self._upstream = upstream
+        self._upstream, self._leases, self._lease, self._call = access.upstream, access.leases, lease, call
+        self._translator = stream_translator(self._upstream, self.headers)
+        lease.accepted |= self.status == 200
         self._content = response.content
         self._broken = False
 
-    async def read_some(self) -> bytes:
+    async def read_events(self) -> bytes:
+        """Some of the stream as SSE, or nothing at its end. Raises a StreamError where it is damaged."""
+        if not (translator := self._translator):
+            return await self._read_some()
+        while not translator.damage:
+            if not (chunk := await self._read_some()) or (events := translator.feed(chunk)):
+                return chunk and events
+        raise translator.damage
+
+    async def _read_some(self) -> bytes:
         """The bytes that have come, or none at the end of the body."""
         if not self._broken:
             try:
@@ -55,7 +73,8 @@ class UpstreamResponse:
         """The body of a successful call that is not a stream, and the JSON object in it."""
         body = await self._read_all(limit)
         try:
-            return body, read_object(body)
+            translated = translated_document(self._upstream, self._call, fields := read_object(body))
+            return (dumps(translated), translated) if translated else (body, fields)
         except StreamError as error:
             if isinstance(error, APIError):
                 self.repairs.add(Repair.ERROR_BODY)
@@ -79,12 +98,17 @@ class UpstreamResponse:
         return fault_of(self._upstream, ending, how, self.headers)
 
     def _reported(self, ending: Ending, body: bytes, status: int | None) -> Fault:
-        error = self._upstream.error_for_caller(body, status, self.headers)
-        return Fault(ending, error, self.headers | FUTILE if isinstance(error, OperatorFault) else self.headers)
+        error, withheld = error_for_caller(self._upstream, body, status, self.headers, self._lease.secrets)
+        ran_out = bool(withheld and withheld.status == 401) and self._leases.rejected(self._lease)
+        fault = Fault(
+            ending, error, self.headers | FUTILE if isinstance(error, OperatorFault) and not ran_out else self.headers
+        )
+        fault.withheld = withheld
+        return fault
 
     async def _read_all(self, limit: int) -> bytes:
         body = io.BytesIO()
-        while chunk := await self.read_some():
+        while chunk := await self._read_some():
             if body.tell() + len(chunk) > limit:
                 raise self.explain(too_large(limit))
             body.write(chunk)

@@ -14,8 +14,8 @@ _SHORTEST_NAP = 0.01
 class Watchdog:
     """One clock for bytes and one for progress. An event only notes the time; a single timer looks at both."""
 
-    def __init__(self, progress_timeout: float, idle_timeout: float = math.inf) -> None:
-        self._idle_timeout, self._progress_timeout = idle_timeout, progress_timeout
+    def __init__(self, progress_timeout: float) -> None:
+        self._idle_timeout, self._progress_timeout = math.inf, progress_timeout
         self._loop = asyncio.get_running_loop()
         self._heard_at = self._progress_at = 0.0
         self._paused = False
@@ -24,9 +24,9 @@ class Watchdog:
         self._interruption: Fault | None = None
 
     @asynccontextmanager
-    async def watching(self) -> AsyncIterator[None]:
+    async def watching(self, idle_timeout: float = math.inf) -> AsyncIterator[None]:
         """Times one attempt. Raises the Fault that ended the block."""
-        self._stall, self._paused = None, False
+        self._stall, self._paused, self._idle_timeout = None, False, idle_timeout
         self.heard(self._loop.time(), progressed=True)
         self._check()
         try:

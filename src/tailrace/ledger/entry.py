@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from tailrace.ledger.priced import PricedAttempt
 from tailrace.ledger.record import Outcome, Record
 from tailrace.metering.attempt import RecordedError, as_name
+from tailrace.metering.billing import Billing
 from tailrace.metering.meter import Meter
 from tailrace.prices.cost import Cost
 from tailrace.prices.money import exact, total
-from tailrace.prices.tariff import Tariff
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.request import RequestBody
@@ -26,13 +26,13 @@ from tailrace.store.ids import new_id
 
 class Entry:
     def __init__(
-        self, seat_id: int, seat: str, key_id: str, session_id: str | None, tariffs: Mapping[str, Tariff]
+        self, seat_id: int, seat: str, key_id: str, session_id: str | None, billing: Mapping[str, Billing]
     ) -> None:
         self.id = new_id("trq")
         self.seat_id = seat_id
         self.stored = False
         """Whether the record has been committed with an attempt in it."""
-        self.tariffs = tariffs
+        self.billing = billing
         """By the upstream's name."""
         self.when_settled: Callable[[Record], None] | None = None
         """Called once, before the settled record can be written or the caller gets its last byte."""
@@ -110,7 +110,7 @@ class Entry:
         )
 
     def _cost_of(self, meter: Meter, tokens_ahead: int = 0) -> Cost:
-        return self.tariffs[meter.upstream].cost_of(meter.billable(tokens_ahead))
+        return self.billing[meter.upstream].cost_of(meter.billable(tokens_ahead), meter.requested_model)
 
     def _elapsed_ms(self) -> int:
         return round(self.age * 1000)

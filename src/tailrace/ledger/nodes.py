@@ -29,8 +29,9 @@ def claim_node(store: Store) -> Iterator[str]:
 def mark_interrupted(store: Store) -> None:
     """Settle the running requests of every gateway that is gone."""
     with store.reading() as connection:
-        nodes = connection.scalars(sa.select(requests.c.running_on).where(requests.c.running_on.is_not(None))).all()
-    for node in free_among(store, set(nodes)):
+        running = sa.select(requests.c.running_on).where(requests.c.running_on.is_not(None))
+        nodes = connection.scalars(running.distinct()).all()
+    for node in free_among(store, nodes):
         _interrupt(store, node)
 
 

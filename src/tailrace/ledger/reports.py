@@ -12,7 +12,7 @@ from tailrace.ledger.pruning import pruned_before
 from tailrace.ledger.selection import Selection, midnight_after, midnight_before
 from tailrace.ledger.totals import GROUPS, MEASURES, UNTOTALLED, sum_of
 from tailrace.store.paging import WHOLE, Listing, Page, Row
-from tailrace.store.tables import seats, session_totals, totals
+from tailrace.store.tables import keys, seats, session_totals, totals
 
 Grouping = Literal["seat", "key", "model", "day", "session"]
 
@@ -44,7 +44,7 @@ class Totals(msgspec.Struct, frozen=True):
 
 
 def usage_columns(by: Grouping) -> list[str]:
-    return [*_GROUPED_BY[by], *Totals.__struct_fields__]
+    return [*_GROUPED_BY[by], *Totals.__struct_fields__, *(["key_name"] if by == "key" else [])]
 
 
 def usage_by(
@@ -57,6 +57,8 @@ def usage_by(
     query = sa.select(*groups, *(sums.c[name] for name in MEASURES))
     if "seat" in names:
         query = query.join_from(sums, seats, sums.c.seat_id == seats.c.id)
+    if by == "key":
+        query = query.join(keys, keys.c.id == sums.c.key_id).add_columns(keys.c.name.label("key_name"))
     return Listing(connection, query, groups, page, partial(_grouped, list(names)))
 
 
@@ -108,7 +110,7 @@ def _within(table: sa.Table, days: Selection) -> Iterator[sa.ColumnElement[bool]
 
 def _grouped(names: list[str], row: Row) -> dict[str, Any]:
     group = {name: value or None for name, value in zip(names, row, strict=False)}
-    return group | asdict(_totals_in(row[len(names) :]))
+    return group | asdict(_totals_in(row[len(names) :])) | ({"key_name": row.key_name} if "key" in names else {})
 
 
 def _totals_in(measures: Sequence[Any]) -> Totals:

@@ -54,14 +54,15 @@ def sum_of(name: str, values: sa.ColumnElement[Any]) -> sa.Label[Any]:
     return (sum_of_dollars(values) if name in COSTS else sa.func.sum(values)).label(name)
 
 
-def due_for_totals(connection: sa.Connection) -> Sequence[str]:
+def due_for_totals(connection: sa.Connection, before: datetime | None = None) -> Sequence[str]:
     query = sa.select(requests.c.id).where(UNTOTALLED, _SETTLED, requests.c.id.not_in(_STILL_STREAMING))
+    query = query.where(requests.c.created_at < before) if before else query
     return connection.scalars(query.limit(RECORDS_AT_ONCE)).all()
 
 
-def add_to_totals(connection: sa.Connection) -> Sequence[int]:
+def add_to_totals(connection: sa.Connection, before: datetime | None = None) -> Sequence[int]:
     """Takes some of the records that are due. Returns the seat of each."""
-    chosen = {"ids": due_for_totals(connection)}
+    chosen = {"ids": due_for_totals(connection, before)}
     for statement in _ADD_TO_TOTALS:
         connection.execute(statement, chosen)
     return connection.scalars(_MARK, chosen).all()

@@ -39,3 +39,5 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True):
     estimated: bool
     reported_usage: dict[str, Any] | None
     """The upstream's own usage object, with every detail that bears on the price."""
+    dropped_betas: tuple[str, ...] = ()
+    dropped_fields: tuple[str, ...] = ()

@@ -1,1 +1,1 @@
-"""How each platform wants to be called, and what its answers mean. No I/O."""
+"""No I/O: each platform's URL, body, wire format and errors."""

@@ -1,17 +1,21 @@
 """One response as the calls to models that are paid for."""
 
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from tailrace.prices.outline import Outline, text_at
 from tailrace.protocol.message import Message
-from tailrace.protocol.usage import MOST_TOKENS, Counts, Iteration, Usage
+from tailrace.protocol.usage import MOST_TOKENS, Counts, Iteration, Tokens, Usage
 
 ADVISOR = "advisor_message"
 _ANSWERS = (None, "message", "fallback_message")
+# A refusal that has no content still reports a few tokens of output.
+_LARGEST_PLACEHOLDER = 16
 
 
 class ModelCall(NamedTuple):
@@ -34,10 +38,13 @@ class Billable(msgspec.Struct, frozen=True):
     message: Message
     """Its content is not read."""
     outline: Outline
-    estimated: bool = False
-    unreported_input: int = 0
-    unreported_output: int = 0
+    unreported: Tokens | None = None
+    """What to add to the last answer's counts. With it, the whole is an estimate."""
     unreported_calls: Sequence[Iteration] = ()
+
+    @property
+    def estimated(self) -> bool:
+        return self.unreported is not None
 
     @property
     def usage(self) -> Usage:
@@ -55,10 +62,9 @@ class Billable(msgspec.Struct, frozen=True):
         if not answers:
             answers.append(len(calls))
             calls.append(_call(self.message.model, None, Usage()))
-        last = calls[answers[-1]]
-        calls[answers[-1]] = last._replace(
-            input=last.input + self.unreported_input, output=last.output + self.unreported_output
-        )
+        if self.unreported:
+            last, more = calls[answers[-1]], _call("", None, Usage(*astuple(self.unreported)))
+            calls[answers[-1]] = ModelCall(last.model, last.kind, *map(operator.add, last[2:], more[2:]))
         free = set(self._free_among(calls, answers, billed_refusals))
         unreported = (_call(one.model or self.message.model, one.type, one) for one in self.unreported_calls)
         return [*(call for index, call in enumerate(calls) if index not in free), *unreported]
@@ -66,6 +72,8 @@ class Billable(msgspec.Struct, frozen=True):
     def _iterations(self, iterations: list[Iteration]) -> list[ModelCall]:
         """An entry with no model belongs to the next answer that names one. The first ones are the request's."""
         calls, model = [], self.message.model
+        if len(iterations) == 1 and not iterations[0].cache_creation:
+            iterations = [replace(iterations[0], cache_creation=self.usage.cache_creation)]
         first_named = next((index for index, one in enumerate(iterations) if one.model and one.type in _ANSWERS), 0)
         requested = self.outline.declines[0].model if self.outline.declines else None
         for index, one in reversed(list(enumerate(iterations))):
@@ -81,7 +89,8 @@ class Billable(msgspec.Struct, frozen=True):
             # A response that is not streamed leaves out the content of such a turn, so only the count can tell.
             if decline.category not in billed and not any(calls[index].output for index in turn):
                 yield from turn
-        refused = self.message.stop_reason == "refusal" and not self.outline.has_output
+        has_output = self.outline.has_output or sum(calls[index].output for index in final) > _LARGEST_PLACEHOLDER
+        refused = self.message.stop_reason == "refusal" and not has_output
         if refused and text_at(self.message.stop_details, "category") not in billed:
             yield from final
 

@@ -11,6 +11,8 @@ EXACT = Context(prec=120)
 
 ZERO = Decimal(0)
 
+# More is a percentage, written by mistake.
+_LARGEST_MULTIPLIER = 10
 _NUMBER = r"(?:\d{1,12}|[1-9]\d{0,2}(?:,\d{3}){1,3})(?:\.\d{0,12})?|\.\d{1,12}"
 _AMOUNT = re.compile(rf"(?:(?:us)?\$|usd)? *({_NUMBER}) *(?:\$|usd|dollars?)?", re.ASCII)
 _FACTOR = re.compile(r"(\d{1,3}(?:\.\d{1,12})?|\.\d{1,12}) *x?", re.ASCII)
@@ -25,8 +27,8 @@ def read_dollars(value: object) -> Decimal:
 
 def read_multiplier(value: object) -> Decimal:
     """Raises ValueError."""
-    if not ((factor := _FACTOR.fullmatch(_as_text(value))) and Decimal(factor[1])):
-        raise ValueError("expected a multiplier above 0, such as 1.1 or 0.85")
+    if not ((factor := _FACTOR.fullmatch(_as_text(value))) and 0 < Decimal(factor[1]) <= _LARGEST_MULTIPLIER):
+        raise ValueError("expected a multiplier above 0 and up to 10, such as 1.1 or 0.85")
     return Decimal(factor[1])
 
 

@@ -13,7 +13,7 @@ from tailrace.prices.outline import Outline
 from tailrace.prices.price_list import Prices, list_prices
 from tailrace.prices.rates import Multipliers, Rates
 from tailrace.protocol.message import Message
-from tailrace.protocol.usage import Usage
+from tailrace.protocol.usage import Tokens, Usage
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,10 @@ def price(
     multiplier: Decimal | float | str = 1,
 ) -> Cost:
     """What a message cost: ours, the official SDK's, or its JSON as a dict. Raises ValueError if it has no usage."""
+    if not (isinstance(message, Mapping) or hasattr(message, "to_dict")):
+        raise TypeError(f"expected a message or a dict, not {type(message).__name__}")
+    if not isinstance(prices, Prices | None):
+        raise TypeError("prices must come from Prices.load()")
     fields = dict(message if isinstance(message, Mapping) else message.to_dict())
     envelope, outline = Message.from_dict(fields | {"content": []}), Outline(fields.get("content"))
     tokens = (envelope.usage or Usage()).billed()
@@ -74,4 +78,4 @@ def price(
     outline.has_output |= bool(envelope.incomplete_content)
     whole = envelope.stop_reason and None not in (tokens.input_tokens, tokens.output_tokens)
     tariff = Tariff(prices or list_prices(), regional, read_multiplier(multiplier))
-    return tariff.cost_of(Billable(envelope, outline, estimated=not whole))
+    return tariff.cost_of(Billable(envelope, outline, None if whole else Tokens()))

@@ -1,13 +1,43 @@
 """What a model's name says about it."""
 
 import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
+SNAPSHOTS = {
+    "claude-haiku-4-5": "claude-haiku-4-5-20251001",
+    "claude-opus-4-5": "claude-opus-4-5-20251101",
+    "claude-sonnet-4-5": "claude-sonnet-4-5-20250929",
+    "claude-opus-4-1": "claude-opus-4-1-20250805",
+    "claude-opus-4-0": "claude-opus-4-20250514",
+    "claude-sonnet-4-0": "claude-sonnet-4-20250514",
+}
+
+_SHORT_NAMES = {dated: short for short, dated in SNAPSHOTS.items()}
 _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)", re.ASCII | re.IGNORECASE)
+_DATE_OF_SNAPSHOT = re.compile(r"[-@]20[0-9]{6}\Z")
 _LAST_WITH_PREFILL = (4, 5)
+
+
+def version_of(model: str) -> tuple[int, int] | None:
+    version = _VERSION.search(model)
+    return (int(version[1]), int(version[2] or 0)) if version else None
+
+
+def undated(model: str) -> str:
+    return _DATE_OF_SNAPSHOT.sub("", model)
+
+
+def is_among(model: str, patterns: Iterable[str]) -> bool:
+    """A name covers its dated ids, and a star any text."""
+    model = model.lower()
+    names = model, undated(model), _SHORT_NAMES.get(model, model), SNAPSHOTS.get(model, model)
+    # Claude Code has names such as `claude-opus-5-6[1m]`.
+    return any(fnmatchcase(name, pattern.lower().replace("[", "[[]")) for pattern in patterns for name in names)
 
 
 def takes_prefill(model: str) -> bool | None:
     """Whether the model continues a final assistant message. None if the name does not say."""
-    if version := _VERSION.search(model):
-        return (int(version[1]), int(version[2] or 0)) <= _LAST_WITH_PREFILL
+    if version := version_of(model):
+        return version <= _LAST_WITH_PREFILL
     return False if "claude-mythos" in model.lower() else None

@@ -11,6 +11,7 @@ UNNAMED = "(a model that the request does not name)"
 # An advisor can be defined in `messages` too. Its type could be spelled with escapes.
 _MAY_HAVE_ADVISOR = re.compile(rb'"advisor_|\\u00[5-7]')
 _ADVISOR = re.compile(r"advisor_[0-9]+")
+_THE_CALLERS_DATA = ("input", "input_schema", "input_examples", "schema")
 
 _Pairs = list[tuple[str, Any]]
 
@@ -26,14 +27,15 @@ def fallback_models(body: RequestBody) -> list[str]:
 def advisor_models(body: RequestBody) -> list[str]:
     if not _MAY_HAVE_ADVISOR.search(body.data):
         return []
-    found: list[str] = []
+    found = _parsed(body.data, _advisors_among)
+    return [*dict.fromkeys(found)] if isinstance(found, tuple) else [UNNAMED]
 
-    def look_at(pairs: _Pairs) -> bool:
-        if any(map(_ADVISOR.fullmatch, _values(pairs, "type"))):
-            found.extend(_values(pairs, "model"))
-        return True
 
-    return [*dict.fromkeys(found)] if _parsed(body.data, look_at) else [UNNAMED]
+def _advisors_among(pairs: _Pairs) -> tuple[str, ...]:
+    """Takes the place of each object as it is parsed, so what its members hold is known already."""
+    own = _values(pairs, "model") if any(map(_ADVISOR.fullmatch, _values(pairs, "type"))) else []
+    members = (value if isinstance(value, list) else [value] for key, value in pairs if key not in _THE_CALLERS_DATA)
+    return (*own, *(model for items in members for item in items if isinstance(item, tuple) for model in item))
 
 
 def _names(entry: Any) -> tuple[str, ...]:

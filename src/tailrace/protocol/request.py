@@ -20,7 +20,7 @@ class RequestBody:
     def __init__(self, data: bytes, model: str | None = None) -> None:
         """`model` is for a platform that has it in the URL."""
         self.data = data.removeprefix(BOM)
-        self._fields = _top_level(self.data)
+        self.members = _top_level(self.data)
         model = model or self._field("model", str, "a string")
         if model is None:
             raise APIError.new(400, "model: Field required")
@@ -29,10 +29,10 @@ class RequestBody:
         self.max_tokens = self._field("max_tokens", int, "an integer")
 
     def has(self, name: str) -> bool:
-        return name in self._fields and memoryview(self._fields[name]) != memoryview(b"null")
+        return name in self.members and memoryview(self.members[name]) != memoryview(b"null")
 
     def raw(self, name: str) -> bytes:
-        return bytes(self._fields.get(name, b"null"))
+        return bytes(self.members.get(name, b"null"))
 
     def value(self, name: str) -> Any:
         """None for a field that is missing, or that only the upstream can make sense of."""
@@ -43,11 +43,11 @@ class RequestBody:
 
     def changed(self, fields: Mapping[str, bytes]) -> Self:
         """Every other field keeps its bytes and its place."""
-        return type(self)(object_of({**self._fields, **fields}), self.model)
+        return type(self)(object_of({**self.members, **fields}), self.model)
 
     def _field(self, name: str, kind: type[_T], expected: str) -> _T | None:
         try:
-            return msgspec.json.decode(self._fields[name], type=kind) if self.has(name) else None
+            return msgspec.json.decode(self.members[name], type=kind) if self.has(name) else None
         except ValueError:
             raise APIError.new(400, f"{name}: Input should be {expected}") from None
 

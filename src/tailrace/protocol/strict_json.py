@@ -31,6 +31,11 @@ def object_in(data: bytes | str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    """Those of a list, or the value itself if it is one."""
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+
+
 def dumps(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
 

@@ -58,6 +58,8 @@ class Fault(Exception):
     def __init__(self, ending: Ending, error: APIError, headers: Mapping[str, str] = {}) -> None:
         super().__init__(error)
         self.ending, self.error, self.headers = ending, error, dict(headers)
+        self.withheld: StreamError | None = None
+        """The cause in its own words, where those are not for the caller."""
 
     @property
     def prospect(self) -> Prospect:

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import suppress
 
 RETRIES_PER_MINUTE = 100
 REST_TIME = 30.0
@@ -11,9 +12,14 @@ _FAILURES_BEFORE_REST = 3
 
 class Fleet:
     def __init__(
-        self, upstreams: Sequence[str], retries_per_minute: int = RETRIES_PER_MINUTE, rest_time: float = REST_TIME
+        self,
+        upstreams: Sequence[str],
+        retries_per_minute: int = RETRIES_PER_MINUTE,
+        rest_time: float = REST_TIME,
+        *,
+        models_differ: bool = False,
     ) -> None:
-        self.upstreams = upstreams
+        self.upstreams, self.models_differ = upstreams, models_differ
         self._retries_per_minute, self._rest_time = retries_per_minute, rest_time
         self._failures_in_a_row: Counter[str] = Counter()
         self._resting_until: dict[str, float] = {}
@@ -56,6 +62,8 @@ class _LastMinute:
         self._times.append(now)
 
     def count(self, now: float) -> int:
-        while self._times and self._times[0] <= now - 60:
-            self._times.popleft()
+        # A client's threads share this.
+        with suppress(IndexError):
+            while self._times[0] <= now - 60:
+                self._times.popleft()
         return len(self._times)

@@ -1,7 +1,7 @@
 """One request's recovery. Bytes, faults and times go in; events to deliver and requests to send come out."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tailrace.protocol.blocks import ToolUseBlock
@@ -61,6 +61,7 @@ class Recovery:
         fleet: Fleet,
         now: float,
         *,
+        upstreams: Sequence[str] = (),
         betas: str = "",
         signed: bool = False,
         max_event_size: int = DEFAULT_MAX_EVENT_SIZE,
@@ -68,7 +69,7 @@ class Recovery:
     ) -> None:
         self._question = Question(body, betas, signed)
         self._policy, self._max_event_size = policy, max_event_size
-        self._retries = Retries(policy, fleet, now, self._question, jitter)
+        self._retries = Retries(policy, fleet, now, self._question, jitter, upstreams)
         self._hold = Hold(policy, self._question.streams_eagerly, now)
         self._delivered = Delivered()
         self._outbox: list[Piece] = []

@@ -1,7 +1,7 @@
 """Where and when one request is sent again, and what its caller is told when it is not."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tailrace.recovery.fault import FUTILE, OUR_OWN_ENDINGS, Ending, Fault, Prospect
 from tailrace.recovery.fleet import Fleet
@@ -20,9 +20,11 @@ class Retries:
         now: float,
         question: Question | None,
         jitter: Callable[[], float] = random.random,
+        upstreams: Sequence[str] = (),
     ) -> None:
+        """`upstreams` narrows the fleet to those that can take this request."""
         self._policy, self._fleet, self._jitter = policy, fleet, jitter
-        self._candidates = list(fleet.upstreams)
+        self._candidates = list(upstreams or fleet.upstreams)
         if len(self._candidates) > 1 and question and question.involves_server_state:
             del self._candidates[1:]
         self.upstream = fleet.usable(self._candidates, now)[0]
@@ -46,8 +48,8 @@ class Retries:
         prospect = fault.prospect
         if prospect is not Prospect.NOWHERE and fault.ending is not Ending.UNJOINABLE:
             self._fleet.note_failure(self.upstream, now)
-        # A spare that lacks the model says nothing of the upstream that it stood in for.
-        if fault.error.status == 404 and self.upstream != self._first_upstream:
+        # That a spare or a cloud lacks the model says nothing of the others.
+        if fault.error.status == 404 and (self.upstream != self._first_upstream or self._fleet.models_differ):
             prospect = Prospect.ELSEWHERE
         if prospect is Prospect.ANYWHERE:
             backoff = min(self._policy.retry_delay * 2 ** (len(self._faults) - 1), _LONGEST_BACKOFF)
@@ -76,10 +78,11 @@ class Retries:
 
     def verdict(self) -> Fault:
         """The first fault, marked so that the caller's own retries do not multiply ours."""
-        first, last = self._faults[0], self._faults[-1]
+        # One upstream's lack of the model is not why another failed.
+        first, last = min(self._faults, key=lambda fault: fault.error.status == 404), self._faults[-1]
         if last.ending in OUR_OWN_ENDINGS:
             return last
-        if self._resend_would_harm or last is not first:
+        if self._resend_would_harm or len(self._faults) > 1:
             first.headers |= FUTILE | {name: last.headers[name] for name in _ADVICE_TO_WAIT if name in last.headers}
         return first
 

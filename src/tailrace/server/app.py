@@ -9,6 +9,7 @@ from tailrace.accounts.admission import Admission
 from tailrace.accounts.authenticator import Authenticator
 from tailrace.console.access import admin_only
 from tailrace.console.api import AdminAPI
+from tailrace.credentials.access import Access
 from tailrace.gateway.bookkeeping import keeping_books
 from tailrace.gateway.browsers import serve_browsers
 from tailrace.gateway.pumps import Pumps
@@ -20,7 +21,7 @@ from tailrace.gateway.upstream import UpstreamClient
 from tailrace.hosting import listening
 from tailrace.ledger.nodes import claim_node, interrupt_requests
 from tailrace.ledger.writer import LedgerWriter
-from tailrace.platforms.anthropic import Upstream
+from tailrace.metering.billing import Billing
 from tailrace.prices.price_list import Prices
 from tailrace.recovery.fleet import Fleet
 from tailrace.settings.schema import Settings
@@ -29,10 +30,14 @@ from tailrace.streams.log import StreamLog
 
 
 @asynccontextmanager
-async def serving(settings: Settings, store: Store, upstreams: list[Upstream], prices: Prices) -> AsyncIterator[str]:
+async def serving(settings: Settings, store: Store, upstreams: list[Access], prices: Prices) -> AsyncIterator[str]:
     """Run the gateway for as long as the block runs. Gives its URL."""
-    fleet = Fleet([upstream.name for upstream in upstreams], settings.retries_per_minute, settings.rest_time)
-    tariffs = {upstream.name: settings.tariff(upstream, prices) for upstream in settings.upstreams_in_order}
+    billing = {
+        access.upstream.name: Billing(prices, access.upstream, settings.multiplier_of(own))
+        for access, own in zip(upstreams, settings.upstreams_in_order, strict=True)
+    }
+    has_cloud = any(access.upstream.route.cloud for access in upstreams)
+    fleet = Fleet(list(billing), settings.retries_per_minute, settings.rest_time, models_differ=has_cloud)
     with claim_node(store) as node:
         async with (
             LedgerWriter(store, node) as ledger,
@@ -42,7 +47,7 @@ async def serving(settings: Settings, store: Store, upstreams: list[Upstream], p
             Pumps() as pumps,
         ):
             access = Authenticator(store), Admission(store)
-            app = _build_app(Services(settings, store, *access, tariffs, ledger, streams, client, fleet), pumps, prices)
+            app = _build_app(Services(settings, store, *access, billing, ledger, streams, client, fleet), pumps, prices)
             async with listening(app, settings.host, settings.port) as url:
                 yield url
 

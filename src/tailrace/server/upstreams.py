@@ -1,32 +1,39 @@
-"""From the upstreams' settings to upstreams that have their keys."""
+"""The gateway's upstreams, with the checks that only a gateway needs."""
 
-import os
+from pathlib import Path
 
 from yarl import URL
 
 from tailrace.accounts.secret import KEY_PREFIX, SUBSCRIPTION_PREFIX
-from tailrace.platforms.anthropic import Upstream
+from tailrace.credentials.access import Access, MissingExtra, access_to, key_variable, secret_in
 from tailrace.problems import BadInput
-from tailrace.settings.schema import CLAUDE_API, Settings, UpstreamSettings
+from tailrace.settings.schema import CLAUDE_API, Settings
+from tailrace.settings.upstream import UpstreamSettings
 
 
-def upstreams_from(settings: Settings) -> list[Upstream]:
-    for upstream in settings.upstreams_in_order:
-        url = URL(upstream.base_url)
-        if url.port == settings.port and url.host in (settings.host, "localhost", "127.0.0.1"):
-            raise BadInput(f"the upstream {url} is this gateway's own address")
-    return [Upstream(upstream.name, upstream.base_url, _key_of(upstream)) for upstream in settings.upstreams_in_order]
+def upstreams_from(settings: Settings, file: Path | None) -> list[Access]:
+    return [upstream_from(settings, number, file) for number in range(len(settings.upstreams_in_order))]
 
 
-def _key_of(upstream: UpstreamSettings) -> str:
-    variable = upstream.api_key_env
-    key = os.environ.get(variable, "").strip()
-    if not key:
-        raise BadInput(f"the upstream has no key: set {variable}, or try the gateway without one with --demo")
+def upstream_from(settings: Settings, number: int, file: Path | None) -> Access:
+    upstream = settings.upstreams_in_order[number]
+    url = URL(upstream.base_url or "")
+    if url.port == settings.port and url.host in (settings.host, "localhost", "127.0.0.1"):
+        raise BadInput(f"the upstream {url} is this gateway's own address")
+    try:
+        return access_to(upstream, f"{file}: upstreams[{number}].", _key_of(upstream))
+    except (ValueError, MissingExtra) as error:
+        raise BadInput(str(error)) from error
+
+
+def _key_of(upstream: UpstreamSettings) -> str | None:
+    if not (variable := key_variable(upstream)):
+        return None
+    key = secret_in(variable, ", or try the gateway without one with --demo")
     if key.startswith(SUBSCRIPTION_PREFIX):
-        raise BadInput(f"{variable} holds a Claude subscription token, which may not be shared; use an API key")
-    if key.startswith(KEY_PREFIX) and upstream.base_url == CLAUDE_API:
-        raise BadInput(f"{variable} holds a Tailrace key, which is for callers; the gateway needs an Anthropic API key")
-    if not (key.isascii() and key.isprintable()) or key[0] in "'\"":
-        raise BadInput(f"{variable} holds quotes or characters that no key has; copy the key again")
+        raise ValueError(f"{variable} holds a Claude subscription token, which may not be shared; use an API key")
+    if key.startswith(KEY_PREFIX) and upstream.base_url in (CLAUDE_API, None):
+        raise ValueError(
+            f"{variable} holds a Tailrace key, which is for callers; the gateway needs an Anthropic API key"
+        )
     return key

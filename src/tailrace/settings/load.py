@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tailrace.platforms.features import Feature
 from tailrace.problems import BadInput
 from tailrace.recovery.policy import Mode
-from tailrace.settings.schema import Settings, UpstreamSettings
+from tailrace.settings.schema import Settings
+from tailrace.settings.upstream import UpstreamSettings
 from tailrace.settings.values import read_value
 from tailrace.text import advice_on
 from tailrace.toml_file import in_home, read_toml
@@ -21,7 +24,7 @@ _UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 
 def load_settings(file: Path | None = None, **flags: Any) -> Settings:
     """`flags` holds what the command line gave; None stands for a flag that was left out."""
-    values = _from_file(file or _environment_file())
+    values = _from_file(settings_file(file))
     for name in Settings.__struct_fields__:
         variable = f"TAILRACE_{name.upper()}"
         if flags.get(name) is not None:
@@ -36,7 +39,17 @@ def load_settings(file: Path | None = None, **flags: Any) -> Settings:
     return Settings(**values)
 
 
-def _environment_file() -> Path | None:
+def read_upstream(given: Mapping[str, Any], where: str) -> UpstreamSettings:
+    """From a client's arguments. Raises ValueError, which names the field after `where`."""
+    try:
+        return msgspec.convert(_upstream_as_typed(dict(given)), UpstreamSettings, strict=False, dec_hook=read_value)
+    except msgspec.ValidationError as error:
+        raise ValueError(where + _explain(str(error), UpstreamSettings.__struct_fields__)) from None
+
+
+def settings_file(given: Path | None) -> Path | None:
+    if given:
+        return given
     if named := os.environ.get("TAILRACE_CONFIG", "").strip():
         return Path(named)
     return _DEFAULT_FILE if _DEFAULT_FILE.exists() else None
@@ -57,6 +70,8 @@ def _from_file(file: Path | None) -> dict[str, Any]:
     for name in values.keys() & {"data_dir", "prices_file"}:
         # The gateway and the commands must find the same files, whichever folder each is run from.
         values[name] = in_home(file).parent / values[name]
+    for upstream in values.get("upstreams", ()):
+        upstream.credentials_file = upstream.credentials_file and in_home(file).parent / upstream.credentials_file
     return values
 
 
@@ -66,7 +81,7 @@ def _checked(given: dict[str, Any], source: str) -> dict[str, Any]:
             {name: _as_typed(name, value) for name, value in given.items()}, Settings, strict=False, dec_hook=read_value
         )
     except msgspec.ValidationError as error:
-        raise BadInput(f"{source}: {_explain(str(error))}") from error
+        raise BadInput(f"{source}: {_explain(str(error), Settings.__struct_fields__)}") from error
     return {name: getattr(settings, name) for name in given}
 
 
@@ -78,19 +93,38 @@ def _as_typed(name: str, value: Any) -> Any:
             raise msgspec.ValidationError(f"recovery: {error}") from None
     if name in ("prefill_models", "allowed_origins") and isinstance(value, str):
         return value.replace(",", " ").split()
+    if name == "upstreams" and isinstance(value, list):
+        return [_upstream_as_typed(item) if isinstance(item, dict) else item for item in value]
     return value
 
 
-def _explain(complaint: str) -> str:
+def _upstream_as_typed(given: dict[str, Any]) -> dict[str, Any]:
+    for name in ("only_models", "lacks", "drop_betas"):
+        if isinstance(given.get(name), str):
+            given[name] = given[name].replace(",", " ").split()
+    if isinstance(betas := given.get("drop_betas"), list | tuple):
+        given["drop_betas"] = dict.fromkeys(map(str, betas), ())
+    elif isinstance(betas, dict):
+        given["drop_betas"] = {beta: [paths] if isinstance(paths, str) else paths for beta, paths in betas.items()}
+    # Google's project numbers.
+    if type(given.get("project")) is int:
+        given["project"] = str(given["project"])
+    return given
+
+
+def _explain(complaint: str, top_level: Sequence[str]) -> str:
     parts = _COMPLAINT.fullmatch(complaint)
     assert parts is not None
     what, where = parts["what"], parts["where"]
     if not (unknown := _UNKNOWN_FIELD.fullmatch(what)):
-        if where and where.endswith(".platform"):
-            what = 'expected "anthropic", the only platform of this version'
+        if where and "lacks[" in where:
+            what = f"expected one of {', '.join(Feature)}"
+        # An upstream's own checks name their field.
+        if where and what.partition(": ")[0] in UpstreamSettings.__struct_fields__:
+            return f"{where}.{what}"
         return f"{where}: {what[0].lower()}{what[1:]}" if where else what
     name = unknown[1]
     if where and name in Settings.__struct_fields__:
         return f"{where}.{name} belongs above the first [[upstreams]] line"
-    known = (UpstreamSettings if where else Settings).__struct_fields__
+    known = UpstreamSettings.__struct_fields__ if where else top_level
     return f"{f'{where}.' if where else ''}{name} is not a setting; {advice_on(name, known, 'settings')}"

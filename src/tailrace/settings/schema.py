@@ -3,35 +3,24 @@
 from dataclasses import fields
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import platformdirs
 
+from tailrace.platforms.routes import ROUTES
 from tailrace.prices.price_list import Prices
 from tailrace.prices.rates import USUAL_FALLBACK, FallbackPrice
-from tailrace.prices.tariff import Tariff
 from tailrace.problems import BadInput
 from tailrace.protocol.sse import DEFAULT_MAX_EVENT_SIZE
 from tailrace.recovery.fleet import REST_TIME, RETRIES_PER_MINUTE
 from tailrace.recovery.policy import Mode, Policy
-from tailrace.settings.values import BaseURL, DiskSize, Multiplier, Origin, Seconds, Size, VariableName, WebhookURL
+from tailrace.settings.upstream import Name, UpstreamSettings
+from tailrace.settings.values import BaseURL, DiskSize, Multiplier, Origin, Seconds, Size, WebhookURL
 
-CLAUDE_API = BaseURL("https://api.anthropic.com")
-_USUAL_VARIABLE = VariableName("ANTHROPIC_API_KEY")
+CLAUDE_API = BaseURL(ROUTES["anthropic"].url)
 _LIST_PRICE = Multiplier("1")
 _POLICY_SETTINGS = [field.name for field in fields(Policy) if field.name != "mode"]
-
-Name = Annotated[str, msgspec.Meta(min_length=1, max_length=100)]
-
-
-class UpstreamSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    name: Name = "anthropic"
-    platform: Literal["anthropic"] = "anthropic"
-    base_url: BaseURL = CLAUDE_API
-    api_key_env: VariableName = _USUAL_VARIABLE
-    regional_prices: bool = False
-    price_multiplier: Multiplier | None = None
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -70,7 +59,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def __post_init__(self) -> None:
         if not self.continue_prompt.strip():
             raise ValueError("continue_prompt: expected some words")
-        names = [upstream.name for upstream in self.upstreams]
+        names = [upstream.shown_name for upstream in self.upstreams]
         for number, name in enumerate(names):
             if name in names[:number]:
                 raise ValueError(f"upstreams[{number}].name: {name!r} is taken; give each upstream a name of its own")
@@ -88,8 +77,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         except ValueError as error:
             raise BadInput(str(error)) from error
 
-    def tariff(self, upstream: UpstreamSettings, prices: Prices) -> Tariff:
-        return Tariff(prices, upstream.regional_prices, Decimal(upstream.price_multiplier or self.price_multiplier))
+    def multiplier_of(self, upstream: UpstreamSettings) -> Decimal:
+        return Decimal(upstream.price_multiplier or self.price_multiplier)
 
     def for_demo(self) -> "Settings":
         """The same settings with a data folder of their own, so that a demo never touches real keys or records."""

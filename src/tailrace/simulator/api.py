@@ -1,34 +1,32 @@
 """The simulator's routes."""
 
 import asyncio
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
 from aiohttp import web
 
+from tailrace.platforms.event_stream import CONTENT_TYPE as BINARY
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.assembly import assemble
 from tailrace.protocol.capture import paragraphs
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.events import MessageDelta, encode_event
 from tailrace.protocol.replay import as_param
-from tailrace.protocol.strict_json import dumps, object_in
+from tailrace.protocol.strict_json import dumps
 from tailrace.simulator.answer import answer_events, new_id
+from tailrace.simulator.bedrock import http_error, in_frames
 from tailrace.simulator.continuation import answer_to
 from tailrace.simulator.cuts import Cuts, cut_in
 from tailrace.simulator.delivery import Delivery, error_of_type, reset, simulated_error
+from tailrace.simulator.doors import admit, is_invoke
 from tailrace.simulator.faults import Fault, parse_faults
 from tailrace.simulator.gate import Gate
-from tailrace.simulator.prompt import Prompt, read_prompt, refusal
+from tailrace.simulator.prompt import Prompt, refusal
 from tailrace.simulator.received import Received
 from tailrace.simulator.reply import Reply
-from tailrace.simulator.rules import checked_prompt
 
-_VERTEX = re.compile(
-    r"/v1/projects/[^/]+/locations/[^/]+/publishers/anthropic/models/(?P<model>[^/]+):(?:streamR|r)awPredict"
-)
 _MODEL = {
     "type": "model",
     "id": "claude-simulated",
@@ -79,9 +77,11 @@ class SimulatedAPI:
     async def _respond(self, request: web.Request, response: web.StreamResponse, received: Received) -> None:
         reply = self.queued.popleft() if self.queued else self._default
         response.set_status(reply.sent_status)
-        faults, pace = reply.faults, 0.0
+        faults, pace, on_bedrock = reply.faults, 0.0, is_invoke(received)
+        # A body in Bedrock's own framing starts with its first frame's size.
+        wire = in_frames if on_bedrock and not (reply.body or b"").startswith(b"\0") else bytes
         try:
-            prompt = _admit(request, received)
+            prompt, path = admit(received)
             if prompt and prompt.max_tokens is not None:
                 faults = faults + _faults_asked_for(prompt)
             streaming = prompt is not None and prompt.stream and response.status == 200
@@ -93,17 +93,21 @@ class SimulatedAPI:
                 cut = self._cuts.strikes(prompt, continues=continues)
             if prompt and streaming:
                 parts, pace = _events(reply, prompt, received), reply.pace
-                response.headers["content-type"] = "text/event-stream; charset=utf-8"
+                response.headers["content-type"] = BINARY if on_bedrock else "text/event-stream; charset=utf-8"
             else:
-                parts = [_document(request.path, reply, prompt, received)]
+                parts, wire = [_document(path, reply, prompt, received)], bytes
                 faults = [_in_document(fault) for fault in faults]
             if cut:
                 faults = [*faults, cut_in(parts)]
         except APIError as error:
-            response.set_status(error.status)
-            parts, faults = [error.body], []
+            status, headers, body = http_error(error) if on_bedrock else (error.status, {}, error.body)
+            response.set_status(status)
+            response.headers.update(headers)
+            parts, faults, wire = [body], [], bytes
+        if on_bedrock:
+            response.headers["x-amzn-requestid"] = response.headers.pop("request-id")
         response.headers.update(reply.headers)
-        await Delivery(request, response, received, self.gate).send(parts, faults, pace)
+        await Delivery(request, response, received, self.gate, wire).send(parts, faults, pace)
 
     async def _before_headers(self, request: web.Request, faults: list[Fault], streaming: bool) -> bool:
         """Whether there is still a connection to answer on."""
@@ -118,41 +122,6 @@ class SimulatedAPI:
                 await reset(request)
                 return False
         return True
-
-
-def _admit(request: web.Request, received: Received) -> Prompt | None:
-    """The request's prompt, if its route has one. Raises the APIError that the API would answer with."""
-    if not {"x-api-key", "authorization"} & received.headers.keys():
-        raise APIError.new(401, "Send x-api-key or Authorization. The simulator takes any key.")
-    if request.method == "POST" and (on_vertex := _VERTEX.fullmatch(request.path)):
-        return _vertex_prompt(on_vertex["model"], received.body)
-    if "anthropic-version" not in received.headers:
-        raise refusal("anthropic-version: header is required")
-    match request.method, request.path.split("/")[1:]:
-        case "POST", ["v1", "messages"]:
-            return checked_prompt(received.body)
-        case "POST", ["v1", "messages", "count_tokens"]:
-            return _prompt_to_count(received.body)
-        case "GET", ["v1", "models"] | ["v1", "models", _]:
-            return None
-    raise APIError.new(404, "Not found")
-
-
-def _prompt_to_count(body: bytes) -> Prompt:
-    prompt = read_prompt(body)
-    prompt.max_tokens, prompt.stream = None, False
-    return prompt
-
-
-def _vertex_prompt(model: str, body: bytes) -> Prompt:
-    fields = object_in(body) or {}
-    if "anthropic_version" not in fields:
-        raise refusal("anthropic_version: Field required")
-    if model == "count-tokens":
-        return _prompt_to_count(body)
-    if "model" in fields:
-        raise refusal("model: Extra inputs are not permitted")
-    return checked_prompt(dumps(fields | {"model": model}))
 
 
 def _faults_asked_for(prompt: Prompt) -> list[Fault]:
@@ -176,12 +145,14 @@ def _document(path: str, reply: Reply, prompt: Prompt | None, received: Received
     if reply.body is not None:
         return reply.body
     if reply.sent_status >= 300:
+        if is_invoke(received) and not reply.replayed:
+            raise simulated_error(reply.status)
         return reply.replayed.body if reply.replayed else simulated_error(reply.status).body
     if prompt is None:
         page = {"data": [_MODEL], "has_more": False, "first_id": _MODEL["id"], "last_id": _MODEL["id"]}
         return dumps(page if path == "/v1/models" else _MODEL | {"id": path.rpartition("/")[2]})
     if prompt.max_tokens is None:
-        return dumps({"input_tokens": prompt.input_tokens})
+        return dumps({"inputTokens" if is_invoke(received) else "input_tokens": prompt.input_tokens})
     try:
         message = assemble(_events(reply, prompt, received))
     except APIError:

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import struct
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 
 from aiohttp import web
@@ -36,7 +37,16 @@ async def reset(request: web.Request) -> None:
 
 
 class Delivery:
-    def __init__(self, request: web.Request, response: web.StreamResponse, received: Received, gate: Gate) -> None:
+    def __init__(
+        self,
+        request: web.Request,
+        response: web.StreamResponse,
+        received: Received,
+        gate: Gate,
+        wire: Callable[[bytes], bytes],
+    ) -> None:
+        """`wire` turns an event into what is sent for it."""
+        self._wire = wire
         self._request, self._response, self._received, self._gate = request, response, received, gate
         self._chunk_size: int | None = None
         self._deflate: zlib._Compress | None = None
@@ -54,7 +64,7 @@ class Delivery:
                 self._response.headers["content-encoding"] = "gzip"
         await self._response.prepare(self._request)
         started = (clock := asyncio.get_running_loop().time)()
-        for count, event in enumerate([*events, b""]):
+        for count, event in enumerate([*map(self._wire, events), b""]):
             for position, middle in ((count, 0), (count + 0.5, len(event) // 2)):
                 if position in planned:
                     await self._write(event[:middle])
@@ -75,12 +85,12 @@ class Delivery:
                 await self._gate.wait(fault.value)
             elif fault.kind == "pings":
                 while not await self._gate.wait(fault.value):
-                    await self._write(PING)
+                    await self._write(self._wire(PING))
             elif fault.kind == "reset":
                 await reset(self._request)
                 return False
             else:
-                await self._write(error_of_type(fault.value).as_event() if fault.kind == "error" else b"")
+                await self._write(self._wire(error_of_type(fault.value).as_event()) if fault.kind == "error" else b"")
                 await self._end()
                 return False
         return True

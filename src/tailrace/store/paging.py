@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -65,7 +66,8 @@ class Listing(Generic[_T]):
 def _position(cursor: str, order: Sequence[sa.ColumnElement[Any]]) -> sa.Tuple:
     try:
         values = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=list[str])
-        pairs = zip(values, order, strict=True)
-        return sa.tuple_(*(sa.literal(msgspec.convert(value, by.type.python_type), by.type) for value, by in pairs))
-    except (ValueError, RecursionError):
+        typed = [msgspec.convert(value, by.type.python_type) for value, by in zip(values, order, strict=True)]
+        in_utc = (value.astimezone(UTC) if isinstance(value, datetime) else value for value in typed)
+        return sa.tuple_(*(sa.literal(value, by.type) for value, by in zip(in_utc, order, strict=True)))
+    except (ValueError, OverflowError, RecursionError):
         raise BadValue("after", "expected the `next` of an earlier page of this list") from None

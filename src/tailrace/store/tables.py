@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from tailrace.protocol.usage import Tokens
 
-REVISION = "0004"
+REVISION = "0005"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """Exact decimals, as text. They are null in a record from before requests were priced."""
@@ -44,6 +44,7 @@ seats = sa.Table(
     sa.Column("rpm", sa.Integer),
     sa.Column("models", sa.JSON(none_as_null=True)),
     sa.Column("suspended", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("upstreams", sa.JSON(none_as_null=True)),
 )
 
 keys = sa.Table(

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+from functools import partial
 from typing import Self
 
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.events import Piece
 from tailrace.settings.schema import Settings
 from tailrace.store.database import Store
-from tailrace.streams.stored import Claim, StreamRow, add_batches, claim_stream, find_stream, read_page
+from tailrace.streams.stored import Claim, StreamRow, add_batches, claim_stream, find_stream, read_page, repeated_stream
 from tailrace.streams.stream import Stream
 from tailrace.streams.sweeper import Settle, Sweeper
 
@@ -58,6 +59,9 @@ class StreamLog:
             return await self.find(row.id)
         self._running[row.id] = stream = Stream(row)
         return stream
+
+    async def is_repeat(self, claim: Claim) -> bool:
+        return bool(claim.idempotency_digest and await self._store.read(partial(repeated_stream, claim=claim)))
 
     async def find(self, stream_id: str) -> Stream | None:
         if stream := self._running.get(stream_id):

@@ -48,16 +48,25 @@ class Batch(msgspec.Struct, frozen=True, gc=False):
 
 def claim_stream(connection: sa.Connection, claim: Claim, node: str, *, may_be_new: bool) -> StreamRow | None:
     """The stream that has the claim's idempotency key, or else a new one."""
-    if claim.idempotency_digest and (first := _one(connection, streams.c.idempotency_digest, claim.idempotency_digest)):
-        if not (first.deleted_at and first.ended_at and datetime.now(UTC) - first.ended_at > _IDEMPOTENCY_LASTS):
-            return first
-        connection.execute(streams.update().where(streams.c.id == first.id).values(idempotency_digest=None))
+    if first := repeated_stream(connection, claim):
+        return first
+    if claim.idempotency_digest:
+        lapsed = streams.update().where(streams.c.idempotency_digest == claim.idempotency_digest)
+        connection.execute(lapsed.values(idempotency_digest=None))
     if not may_be_new:
         return None
     fields = msgspec.structs.asdict(claim)
     added = connection.execute(streams.insert(), fields | {"running_on": node, "last_id": 0, "size": 0})
     assert added.inserted_primary_key is not None
     return StreamRow(**fields, number=added.inserted_primary_key[0])
+
+
+def repeated_stream(connection: sa.Connection, claim: Claim) -> StreamRow | None:
+    first = (
+        _one(connection, streams.c.idempotency_digest, claim.idempotency_digest) if claim.idempotency_digest else None
+    )
+    lapsed = first and first.deleted_at and first.ended_at and datetime.now(UTC) - first.ended_at > _IDEMPOTENCY_LASTS
+    return None if lapsed else first
 
 
 def find_stream(connection: sa.Connection, stream_id: str) -> StreamRow | None:

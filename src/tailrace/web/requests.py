@@ -21,9 +21,10 @@ _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 class Limit(NamedTuple):
     size: int
     whose: str = "this gateway's"
+    setting: str = " (max_body_size)"
 
 
-SMALL_BODY = Limit(64 * 1024, "this route's")
+SMALL_BODY = Limit(64 * 1024, "this route's", "")
 
 
 def credentials_in(request: web.Request) -> Iterator[str]:
@@ -80,6 +81,4 @@ def _inflate(data: bytes, encoding: str, limit: Limit) -> bytes:
 
 def _check_size(size: int, limit: Limit) -> None:
     if size > limit.size:
-        raise APIError.new(
-            413, f"The request body is over {limit.whose} limit of {limit.size:,} bytes (max_body_size)."
-        )
+        raise APIError.new(413, f"The request body is over {limit.whose} limit of {limit.size:,} bytes{limit.setting}.")

@@ -1,0 +1,101 @@
+"""A client that calls the clouds, or several upstreams, by itself."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from decimal import Decimal
+from typing import Any
+
+import httpx2
+
+from tailrace.client.connections import DOCUMENT_TIMEOUT, STREAM_TIMEOUT
+from tailrace.credentials.access import Access, access_to, checked_secret
+from tailrace.credentials.lease import Lease, lease_in
+from tailrace.metering.billing import Billing
+from tailrace.metering.meter import Meter
+from tailrace.platforms.answers import stream_translator, translated_document
+from tailrace.platforms.bedrock_stream import BedrockStream
+from tailrace.platforms.call import Call
+from tailrace.platforms.choice import able_among
+from tailrace.platforms.errors import error_in
+from tailrace.prices.price_list import Prices
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.request import RequestBody
+from tailrace.recovery.fleet import Fleet
+from tailrace.recovery.machine import Send
+from tailrace.settings.load import read_upstream
+
+# These belong to the request that is made anew for each upstream.
+_REMADE = ("host", "content-length", "transfer-encoding", "connection", "cookie", "authorization", "x-api-key")
+
+
+class Platforms:
+    def __init__(self, upstreams: Sequence[Mapping[str, Any]], *, listed: bool) -> None:
+        """Raises ValueError, or an ImportError that names a missing extra."""
+        self.access: dict[str, Access] = {}
+        self._multipliers: dict[str, Decimal] = {}
+        for number, given in enumerate(upstreams):
+            self._add(dict(given), f"upstreams[{number}]." if listed else "")
+        # Each call may retry as often as its options allow, but all calls learn which upstreams are failing.
+        has_cloud = any(access.upstream.route.cloud for access in self.access.values())
+        self.fleet = Fleet(list(self.access), retries_per_minute=2**31, models_differ=has_cloud)
+
+    def routed(self, path: str, request: httpx2.Request, body: RequestBody) -> "Routed":
+        return Routed(self, path, request, body)
+
+    def billing(self, name: str, prices: Prices) -> Billing:
+        return Billing(prices, self.access[name].upstream, self._multipliers[name])
+
+    def _add(self, given: dict[str, Any], where: str) -> None:
+        api_key, credentials = given.pop("api_key", None), given.pop("credentials", None)
+        if api_key is not None and credentials is not None:
+            raise ValueError(f"{where}api_key and credentials are both given; keep one")
+        if api_key is not None and not (api_key := checked_secret(api_key.strip(), f"{where}api_key")):
+            raise ValueError(f"{where}api_key is empty")
+        settings = read_upstream({name: value for name, value in given.items() if value is not None}, where)
+        if (name := settings.shown_name) in self.access:
+            raise ValueError(f"{where}name: {name!r} is taken; give each upstream a name of its own")
+        self.access[name] = access_to(settings, where, api_key, credentials)
+        self._multipliers[name] = Decimal(settings.price_multiplier or 1)
+
+
+class Routed:
+    """One call of such a client. Raises an APIError if no upstream can take it."""
+
+    def __init__(self, platforms: Platforms, path: str, request: httpx2.Request, body: RequestBody) -> None:
+        headers = [(name, value) for name, value in request.headers.multi_items() if name not in _REMADE]
+        self.platforms, self._call = platforms, Call("POST", path, request.url.query.decode(), headers)
+        self.able = able_among([access.upstream for access in platforms.access.values()], self._call, body)
+        self._extensions = request.extensions
+
+    def lease_for(self, attempt: Send) -> Future[Lease]:
+        self._access = self.platforms.access[attempt.upstream]
+        self._leasing = self._access.leases.current()
+        return self._leasing
+
+    def request_for(self, attempt: Send, meter: Meter) -> httpx2.Request:
+        """Once its lease has been waited for. Raises a CredentialsError."""
+        upstream, lease = self._access.upstream, lease_in(self._leasing)
+        prepared, extensions = upstream.prepare(self._call, attempt.body), dict(self._extensions)
+        meter.dropped = prepared.dropped
+        # With no pings, silence is no sign of a stall.
+        if not upstream.route.sends_pings and extensions["timeout"]["read"] == STREAM_TIMEOUT.read:
+            extensions["timeout"] = {**extensions["timeout"], "read": DOCUMENT_TIMEOUT.read}
+        headers = [*prepared.headers, *lease.authorise(prepared)]
+        return httpx2.Request("POST", prepared.url, headers=headers, content=prepared.body, extensions=extensions)
+
+    def opened(self, status: int, headers: Mapping[str, str]) -> BedrockStream | None:
+        """Gives what a stream has to be passed through."""
+        self._leasing.result().accepted |= status == 200
+        return stream_translator(self._access.upstream, headers)
+
+    def document(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return translated_document(self._access.upstream, self._call, fields) or fields
+
+    def error_in(self, body: bytes, status: int | None, headers: Mapping[str, str]) -> APIError | None:
+        """In the cloud's own words, since the account is the user's."""
+        error = error_in(body, status, headers) if self._access.upstream.route.cloud else None
+        return error and APIError(error.body, error.status)
+
+    def may_be_renewed(self) -> bool:
+        """After a 401."""
+        return self._access.leases.rejected(self._leasing.result())

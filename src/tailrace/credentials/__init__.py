@@ -1,0 +1,1 @@
+"""What opens an upstream: an API key, a cloud's token, or a signature."""

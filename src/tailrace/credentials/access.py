@@ -1,0 +1,96 @@
+"""From an upstream's settings to the upstream, and its credentials."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tailrace.credentials.lease import Lease, Leases, in_headers
+from tailrace.platforms.routes import ROUTES, Cloud
+from tailrace.platforms.upstream import Upstream
+from tailrace.settings.upstream import UpstreamSettings
+
+# A function is expected to keep its own token, and to be cheap.
+_SECONDS_FOR_A_FUNCTIONS_TOKEN = 60
+
+
+class MissingExtra(ImportError):
+    pass
+
+
+@dataclass(frozen=True)
+class Access:
+    upstream: Upstream
+    leases: Leases
+
+
+def key_variable(settings: UpstreamSettings) -> str | None:
+    """The one that the upstream's API key is to be read from, or None if it has a cloud's own credentials."""
+    route = ROUTES[settings.platform]
+    usual = next(iter(route.variables.get("api_key", ())), None)
+    if settings.api_key_env or not route.cloud:
+        return settings.api_key_env or usual
+    chosen = settings.profile or settings.access_key_env
+    return usual if usual and not chosen and os.environ.get(usual, "").strip() else None
+
+
+def secret_in(variable: str, advice: str = "") -> str:
+    if not (secret := os.environ.get(variable, "").strip()):
+        raise ValueError(f"the upstream has no key: set {variable}{advice}")
+    return checked_secret(secret, variable)
+
+
+def checked_secret(secret: str, source: str) -> str:
+    # An HTTP library would refuse it too, but its error quotes the key.
+    if not (secret.isascii() and secret.isprintable()) or secret.startswith(("'", '"')):
+        raise ValueError(f"{source} holds quotes or characters that no key has; copy the key again")
+    return secret
+
+
+def access_to(settings: UpstreamSettings, where: str, api_key: str | None = None, credentials: Any = None) -> Access:
+    """Raises ValueError or MissingExtra, and fetches nothing yet. `where` is the path to the settings, for errors."""
+    route = ROUTES[settings.platform]
+    if api_key is None and credentials is None and (variable := key_variable(settings)):
+        api_key = secret_in(variable)
+    upstream = settings.resolved(where, signs=route.cloud is Cloud.AWS and api_key is None)
+    if api_key is not None:
+        return Access(upstream, Leases(in_headers(route.key_headers, api_key)))
+    return Access(upstream, Leases(_source(upstream, settings, credentials)))
+
+
+def _source(upstream: Upstream, settings: UpstreamSettings, given: Any) -> Callable[[], Lease]:
+    cloud = upstream.route.cloud
+    if cloud is None or (callable(given) and cloud is not Cloud.AWS):
+        return partial(_from_function, given)
+    try:
+        return _from_cloud(upstream, settings, given)
+    except ImportError as error:
+        other_way = "an access token" if cloud is Cloud.GOOGLE else "an API key"
+        raise MissingExtra(
+            f'the upstream "{upstream.name}" needs the {cloud} extra for its credentials: '
+            f"pip install 'tailrace[{cloud}]', or give it {other_way} through api_key_env"
+        ) from error
+
+
+def _from_function(token: Callable[[], object]) -> Lease:
+    if not isinstance(text := token(), str):
+        raise TypeError("credentials must be a plain function that returns a token; it is not awaited")
+    return in_headers(["authorization"], checked_secret(text.strip(), "the token"), _SECONDS_FOR_A_FUNCTIONS_TOKEN)
+
+
+def _from_cloud(upstream: Upstream, settings: UpstreamSettings, given: Any) -> Callable[[], Lease]:
+    if upstream.route.cloud is Cloud.GOOGLE:
+        from tailrace.credentials import google
+
+        return google.tokens(given, settings.credentials_file)
+    if upstream.route.cloud is Cloud.AZURE:
+        from tailrace.credentials import azure
+
+        return azure.tokens(given)
+    from tailrace.credentials import aws
+
+    if given is None and settings.access_key_env and settings.secret_key_env:
+        token = settings.session_token_env and secret_in(settings.session_token_env)
+        given = aws.plain_keys(secret_in(settings.access_key_env), secret_in(settings.secret_key_env), token)
+    return aws.signing(upstream, given, settings.profile)

@@ -1,0 +1,49 @@
+"""Signature version 4, through botocore."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import botocore.session
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials, RefreshableCredentials
+from botocore.exceptions import NoCredentialsError
+
+from tailrace.credentials.lease import Headers, Lease
+from tailrace.platforms.upstream import Prepared, Upstream
+
+# botocore tells only whether credentials last for a given time.
+_LIFETIMES = (600, 60, 10, 2)
+
+
+def signing(upstream: Upstream, given: Any, profile: str | None) -> Callable[[], Lease]:
+    """`given` is botocore's `Credentials`, or a session of botocore or boto3. Without it, the default chain."""
+    found = None
+
+    def fetch() -> Lease:
+        nonlocal found
+        # Plain keys are looked up again, since the file that holds them may have been rewritten.
+        if not isinstance(found, RefreshableCredentials):
+            source = given or botocore.session.Session(profile=profile)
+            found = source.get_credentials() if hasattr(source, "get_credentials") else source
+        if found is None:
+            raise NoCredentialsError
+        frozen = found.get_frozen_credentials()
+        expires = isinstance(found, RefreshableCredentials)
+        lifetime = next((life for life in _LIFETIMES if not (expires and found.refresh_needed(life))), 0)
+        signer = SigV4Auth(frozen, upstream.route.signing_service, upstream.region)
+        return Lease(partial(_signed, signer), [frozen.secret_key, frozen.token or ""], lifetime)
+
+    return fetch
+
+
+def _signed(signer: SigV4Auth, prepared: Prepared) -> Headers:
+    given = dict(prepared.headers)
+    request = AWSRequest(prepared.method, prepared.url, given, prepared.body)
+    signer.add_auth(request)
+    return [(name, value) for name, value in request.headers.items() if name not in given]
+
+
+def plain_keys(access_key: str, secret_key: str, session_token: str | None) -> Credentials:
+    return Credentials(access_key, secret_key, session_token)

@@ -1,0 +1,36 @@
+"""Access tokens, through google-auth."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import google.auth
+from google.auth.credentials import with_scopes_if_required
+from google.auth.transport.requests import Request
+from google.oauth2 import service_account
+
+from tailrace.credentials.lease import Lease, in_headers
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_USUAL_LIFETIME = 3600
+
+
+def tokens(given: Any, file: Path | None) -> Callable[[], Lease]:
+    """`given` is google-auth's `Credentials`, and `file` a service account's key. With neither, the default chain."""
+    credentials, handed_out = given and with_scopes_if_required(given, _SCOPES), None
+
+    def fetch() -> Lease:
+        nonlocal credentials, handed_out
+        if credentials is None and file:
+            credentials = service_account.Credentials.from_service_account_file(file, scopes=_SCOPES)
+        elif credentials is None:
+            credentials, _ = google.auth.default(scopes=_SCOPES)
+        # We are asked again only for a token that is running out or was refused. A bare one cannot be renewed.
+        if not credentials.valid or (credentials.token == handed_out and credentials.expiry):
+            credentials.refresh(Request())
+        expiry, handed_out = credentials.expiry, credentials.token
+        lifetime = (expiry.replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds() if expiry else _USUAL_LIFETIME
+        return in_headers(["authorization"], credentials.token, lifetime)
+
+    return fetch

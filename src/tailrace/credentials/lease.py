@@ -1,0 +1,94 @@
+"""Credentials that expire. One thread fetches the next, however many requests are waiting for it."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from time import time
+
+from tailrace.platforms.upstream import Prepared
+from tailrace.protocol.errors import StreamError
+
+SECONDS_TO_FETCH = 30
+
+_SECONDS_BETWEEN_TRIES = 5
+
+Headers = list[tuple[str, str]]
+
+
+class CredentialsError(StreamError):
+    """A cloud's credentials could not be had, so nothing was sent."""
+
+
+@dataclass(eq=False)
+class Lease:
+    authorise: Callable[[Prepared], Headers] = field(repr=False)
+    """Gives the headers to add."""
+    secrets: Sequence[str] = field(repr=False)
+    lifetime: float = math.inf
+    accepted: bool = False
+    """Whether the upstream has ever taken it."""
+
+
+def in_headers(names: Sequence[str], secret: str, lifetime: float = math.inf) -> Lease:
+    headers = [(name, f"Bearer {secret}" if name == "authorization" else secret) for name in names]
+    return Lease(lambda _: headers, [secret], lifetime)
+
+
+class Leases:
+    def __init__(self, source: Lease | Callable[[], Lease]) -> None:
+        """A function may block, and raise anything."""
+        self._source, self._lock = source, threading.Lock()
+        self._held: Future[Lease] = Future()
+        self._fetching: Future[Lease] | None = None
+        self._renew_at = self._usable_until = -math.inf
+        if isinstance(source, Lease):
+            self._held.set_result(source)
+            self._renew_at = self._usable_until = math.inf
+
+    def current(self) -> Future[Lease]:
+        """Never blocks. It is done already unless there is no usable lease; `lease_in` reads it."""
+        with self._lock:
+            now = time()
+            if now >= min(self._renew_at, self._usable_until) and not self._fetching:
+                self._fetching = Future()
+                # Or else a waiter that gives up would cancel it for all.
+                self._fetching.set_running_or_notify_cancel()
+                threading.Thread(target=self._fetch, args=[self._fetching], name="tailrace-lease", daemon=True).start()
+            return self._fetching if self._fetching and now >= self._usable_until else self._held
+
+    def rejected(self, lease: Lease) -> bool:
+        """Returns whether a new lease may do better: one that was taken before has run out or been revoked."""
+        if isinstance(self._source, Lease):
+            return False
+        with self._lock:
+            if self._held.result() is lease:
+                self._usable_until = min(
+                    self._usable_until, -math.inf if lease.accepted else time() + _SECONDS_BETWEEN_TRIES
+                )
+        return lease.accepted
+
+    def _fetch(self, fetching: Future[Lease]) -> None:
+        assert not isinstance(self._source, Lease)
+        try:
+            lease = self._source()
+        except Exception as error:
+            with self._lock:
+                self._fetching, self._renew_at = None, time() + _SECONDS_BETWEEN_TRIES
+            fetching.set_exception(error)
+            return
+        with self._lock:
+            now, life = time(), lease.lifetime
+            self._renew_at, self._usable_until = now + life - min(240, life / 2), now + life - min(30, life / 10)
+            self._held, self._fetching = fetching, None
+            fetching.set_result(lease)
+
+
+def lease_in(future: Future[Lease]) -> Lease:
+    """For one that has been waited for. Raises a CredentialsError."""
+    if not future.done():
+        raise CredentialsError(f"no credentials came in {SECONDS_TO_FETCH} s")
+    if error := future.exception():
+        raise CredentialsError(f"{type(error).__name__}: {error}") from error
+    return future.result()

@@ -1,0 +1,109 @@
+"""What a response has used beyond its last report, as estimated from what crossed the wire."""
+
+import math
+import re
+import time
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from tailrace.prices.billable import ADVISOR, Billable
+from tailrace.prices.outline import Outline
+from tailrace.protocol.message import Message
+from tailrace.protocol.named_models import UNNAMED, advisor_models
+from tailrace.protocol.request import RequestBody
+from tailrace.protocol.strict_json import dumps
+from tailrace.protocol.usage import BYTES_PER_TOKEN, Iteration, Tokens, Usage, estimate_tokens
+
+UNSEEN_TOKENS_PER_SECOND = 50
+TOKENS_PER_ATTACHMENT = 1600
+TOKENS_PER_ADVICE = 1500
+
+_ATTACHMENT = re.compile(rb'"data": ?"[A-Za-z0-9+/]{64}[^"]*+')
+
+
+class Unreported:
+    def __init__(self, body: RequestBody) -> None:
+        self.output_bytes = 0
+        self._body = body
+        # Thinking may be hidden or summarised, and a non-streaming call shows nothing, so their time counts too.
+        self._unseen_since = None if body.stream else (time.monotonic(), 0)
+        self._result_bytes = self._rounds = self._bytes_read_again = self._bytes_read_last = 0
+        self._awaiting_model = False
+        self._declined: list[tuple[str, int]] = []
+
+    @cached_property
+    def prompt_tokens(self) -> int:
+        sizes = [match.end() - match.start() for match in _ATTACHMENT.finditer(self._body.data)]
+        return estimate_tokens(len(self._body.data) - sum(sizes)) + len(sizes) * TOKENS_PER_ATTACHMENT
+
+    def note_report(self, usage: Usage) -> None:
+        self.output_bytes, self._unseen_since = 0, None
+        if usage.input_tokens or usage.iterations:
+            self._rounds = self._bytes_read_again = self._bytes_read_last = 0
+            self._declined = []
+
+    def start_block(self, block: dict[str, Any], model: str) -> None:
+        """`model` is the one that was answering before it."""
+        kind = str(block.get("type"))
+        if kind in ("thinking", "redacted_thinking"):
+            self._unseen_since = time.monotonic(), self.output_bytes
+        if kind == "fallback" and self.output_bytes:
+            self._declined.append((model, self.output_bytes))
+            self.output_bytes = 0
+        is_result = kind.endswith("_tool_result")
+        self._result_bytes += len(dumps(block)) if is_result else 0
+        # After a server tool's results, the model reads the whole conversation again.
+        if is_result:
+            self._rounds += not self._awaiting_model
+            self._bytes_read_again -= self._bytes_read_last if self._awaiting_model else 0
+            self._bytes_read_last = self._result_bytes + self.output_bytes
+            self._bytes_read_again += self._bytes_read_last
+        self._awaiting_model = is_result
+
+    def stop_the_clock(self) -> None:
+        self.output_bytes, self._unseen_since = self._bytes_so_far(), None
+
+    def added_to(self, message: Message, outline: Outline, tokens_ahead: int) -> Billable:
+        """For a message whose last report is still to come."""
+        usage = message.usage or Usage()
+        reported, output = usage.billed(), estimate_tokens(self._bytes_so_far())
+        allowed = math.inf if self._body.max_tokens is None else self._body.max_tokens
+        output += int(max(min(tokens_ahead, allowed - output - (reported.output_tokens or 0)), 0))
+        cached = (reported.cache_read_input_tokens or 0) + (reported.cache_creation_input_tokens or 0)
+        # Some servers start with zeros, and count only at the end.
+        prompt = cached + (reported.input_tokens or 0)
+        first_read, prompt = (0, prompt) if prompt else (self.prompt_tokens, self.prompt_tokens)
+        again = prompt * self._rounds + estimate_tokens(self._bytes_read_again)
+        fresh = estimate_tokens(self._bytes_read_last) if cached else again
+        unreported = Tokens(first_read + fresh, output, 0, again - fresh)
+        declined = [
+            replace(_counts_of(reported, first_read), output_tokens=estimate_tokens(size), model=model)
+            for model, size in self._declined
+        ]
+        return Billable(message, outline, unreported, [*declined, *self._advice(usage, outline, prompt)])
+
+    def _advice(self, usage: Usage, outline: Outline, prompt: int) -> list[Iteration]:
+        calls = outline.advisor_calls - sum(iteration.type == ADVISOR for iteration in usage.iterations or ())
+        if calls <= 0:
+            return []
+        return [Iteration(prompt * calls, TOKENS_PER_ADVICE * calls, type=ADVISOR, model=self._advisor)]
+
+    @cached_property
+    def _advisor(self) -> str:
+        return next(iter(advisor_models(self._body)), UNNAMED)
+
+    def _bytes_so_far(self) -> int:
+        if self._unseen_since is None:
+            return self.output_bytes
+        since, bytes_before = self._unseen_since
+        tokens = int((time.monotonic() - since) * UNSEEN_TOKENS_PER_SECOND)
+        if self._body.max_tokens is not None:
+            tokens = min(tokens, self._body.max_tokens)
+        return max(self.output_bytes, bytes_before + tokens * BYTES_PER_TOKEN)
+
+
+def _counts_of(reported: Tokens, more_input: int) -> Iteration:
+    fresh = (reported.input_tokens or 0) + more_input
+    return Iteration(fresh, None, reported.cache_creation_input_tokens, reported.cache_read_input_tokens)

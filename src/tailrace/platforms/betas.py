@@ -1,0 +1,57 @@
+"""Taking a beta, and the fields that come with it, out of a request. Everything else keeps its bytes and order."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from tailrace.platforms.call import BETA, Call, betas_in
+from tailrace.protocol.raw_json import array_of, items_of, members_of, object_of
+from tailrace.protocol.request import RequestBody
+from tailrace.protocol.strict_json import dumps
+
+
+class Dropped(NamedTuple):
+    betas: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+
+
+def without_betas(
+    rules: Mapping[str, Sequence[str]], call: Call, body: RequestBody | None
+) -> tuple[Call, RequestBody | None, Dropped]:
+    """`rules` has a beta's name or pattern, and the dotted paths of its fields."""
+    in_body = betas_in(body) if body and rules else []
+    asked_for = dict.fromkeys([*call.betas, *in_body]) if rules else {}
+    matches = [(beta, paths) for beta in asked_for for pattern, paths in rules.items() if fnmatchcase(beta, pattern)]
+    if not matches:
+        return call, body, Dropped()
+    betas, fields = tuple(dict(matches)), []
+    call = call.with_headers({BETA: ",".join(beta for beta in call.betas if beta not in betas)})
+    if body:
+        if in_body:
+            body = body.changed({"anthropic_beta": dumps([beta for beta in in_body if beta not in betas])})
+        data = body.data
+        for path in dict.fromkeys(path for _, paths in matches for path in paths):
+            if (shorter := _without(data, path.split("."))) is not None:
+                data = shorter
+                fields.append(path)
+        body = RequestBody(data, body.model) if fields else body
+    return call, body, Dropped(betas, tuple(fields))
+
+
+def _without(value: bytes, path: list[str], in_list: bool = False) -> bytes | None:
+    """None if the field is not there. A path goes through each item of a list."""
+    opening = value.lstrip()[:1]
+    if opening == b"[" and not in_list:
+        pairs = [(item, _without(item, path, in_list=True)) for item in items_of(value)]
+        return array_of(shorter or item for item, shorter in pairs) if any(shorter for _, shorter in pairs) else None
+    name, *rest = path
+    try:
+        members = members_of(value, lambda *_: None) if opening == b"{" else {}
+    except ValueError:
+        return None
+    if name not in members:
+        return None
+    if not rest:
+        return object_of({key: item for key, item in members.items() if key != name})
+    shorter = _without(bytes(members[name]), rest)
+    return shorter and object_of(members | {name: shorter})

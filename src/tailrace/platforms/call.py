@@ -1,0 +1,45 @@
+"""A call as the Claude API would get it."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tailrace.protocol.request import RequestBody
+
+MESSAGES = "/v1/messages"
+COUNT_TOKENS = "/v1/messages/count_tokens"
+MODELS = "/v1/models"
+BETA, VERSION = "anthropic-beta", "anthropic-version"
+
+
+@dataclass(frozen=True)
+class Call:
+    """All but its body, which changes from one attempt to the next."""
+
+    method: str
+    path: str
+    query: str
+    """Still percent-encoded."""
+    headers: list[tuple[str, str]]
+
+    @property
+    def target(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
+
+    @property
+    def betas(self) -> list[str]:
+        return [beta for beta in map(str.strip, (self.header(BETA) or "").split(",")) if beta]
+
+    def header(self, name: str) -> str | None:
+        values = [value for given, value in self.headers if given.lower() == name]
+        return ",".join(values) if values else None
+
+    def with_headers(self, changes: dict[str, str | None]) -> Self:
+        """None takes one out."""
+        kept = [(name, value) for name, value in self.headers if name.lower() not in changes]
+        return replace(self, headers=[*kept, *((name, value) for name, value in changes.items() if value)])
+
+
+def betas_in(body: RequestBody) -> list[str]:
+    """Where a caller that is used to Bedrock puts them."""
+    listed = body.value("anthropic_beta")
+    return [beta for beta in listed if isinstance(beta, str)] if isinstance(listed, list) else []

@@ -1,0 +1,40 @@
+"""The headers that cross the gateway, in each direction."""
+
+from collections.abc import Iterable, Mapping
+
+from tailrace.protocol.api_error import APIError
+
+WORKSPACE = "anthropic-workspace-id"
+USER_PROFILE = "anthropic-user-profile-id"
+HEADERS_FOR_CALLER = ("request-id", "retry-after", "retry-after-ms", "x-should-retry")
+
+_CLOUDS_REQUEST_IDS = ("x-amzn-requestid", "apim-request-id")
+
+
+def forwarded_headers(from_caller: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    forwarded = [
+        (name, value)
+        for name, value in from_caller
+        if name.lower().startswith("anthropic-") and name.lower() not in (WORKSPACE, USER_PROFILE)
+    ]
+    for name, value in forwarded:
+        if not is_plain(value):
+            raise APIError.new(400, f"The {name} header holds a character that is not printable ASCII.")
+    return forwarded
+
+
+def response_headers(received: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """With names in lower case. Where there is no `request-id`, the cloud's own stands in."""
+    headers = {name.lower(): value for name, value in received}
+    for name in _CLOUDS_REQUEST_IDS:
+        if name in headers:
+            headers.setdefault("request-id", headers[name])
+    return headers
+
+
+def headers_for_caller(from_upstream: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name in HEADERS_FOR_CALLER if (value := from_upstream.get(name)) and is_plain(value)}
+
+
+def is_plain(value: str) -> bool:
+    return value.isascii() and value.replace("\t", " ").isprintable()

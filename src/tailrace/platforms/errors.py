@@ -1,0 +1,99 @@
+"""From a cloud's own errors to those of the Messages API."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from tailrace.protocol.api_error import APIError
+from tailrace.protocol.strict_json import loads
+
+_STATUS_OF_NAME = {
+    # AWS
+    "validation": 400,
+    "unrecognizedclient": 401,
+    "expiredtoken": 401,
+    "invalidsignature": 401,
+    "incompletesignature": 401,
+    "accessdenied": 403,
+    "resourcenotfound": 404,
+    "throttling": 429,
+    "servicequotaexceeded": 429,
+    "internalserver": 500,
+    "modelerror": 500,
+    "modelstreamerror": 500,
+    "modeltimeout": 504,
+    "serviceunavailable": 529,
+    "modelnotready": 529,
+    # Google
+    "unauthenticated": 401,
+    "permission_denied": 403,
+    "resource_exhausted": 429,
+    "deadline_exceeded": 504,
+    "unavailable": 529,
+    # Azure
+    "deploymentnotfound": 404,
+    "ratelimitreached": 429,
+}
+_STATUS_OF_STATUS = {408: 504, 424: 500, 503: 529}
+# Bedrock says 400 where the Claude API would say 404.
+_NO_SUCH_MODEL = re.compile(
+    r"model identifier is invalid|on-demand throughput isn.t supported|support counting tokens|end of its life", re.I
+)
+_TOO_LONG = "input is too long"
+
+
+class CloudError(APIError):
+    """Its message is in the words of a cloud's front door, and may name the operator's account."""
+
+
+def error_in(body: bytes, status: int | None, headers: Mapping[str, str]) -> APIError | None:
+    """None for a body in which no cloud's error can be found. `status` is None under HTTP 200."""
+    with suppress(ValueError):
+        return APIError(body, status)
+    fields = _object_in(body)
+    aws_name = headers.get("x-amzn-errortype") or fields.get("__type")
+    if isinstance(inner := fields.get("error"), dict):
+        code = inner.get("code")
+        name = inner.get("status") if isinstance(inner.get("status"), str) else code
+        return _error(str(name), status or (code if type(code) is int else None), inner)
+    if aws_name or {"message", "Message"} & fields.keys():
+        return _error(_short(str(aws_name or "")), status, fields)
+    return None
+
+
+def aws_exception(name: str, fields: dict[str, Any]) -> APIError:
+    """One that comes in a stream."""
+    original = fields.get("originalStatusCode")
+    # It wraps whatever the model said.
+    if name.lower().startswith("modelstreamerror") and original in (429, 503, 529):
+        return _error("", original, fields)
+    return _error(_short(name), None, fields)
+
+
+def _short(aws_name: str) -> str:
+    return aws_name.partition(":")[0].rpartition("#")[2]
+
+
+def _error(name: str, status: int | None, fields: dict[str, Any]) -> APIError:
+    said = str(fields.get("message") or fields.get("Message") or name or "no message")
+    usual = status if status and 400 <= status < 600 else 500
+    status = _STATUS_OF_NAME.get(name.lower().removesuffix("exception")) or _STATUS_OF_STATUS.get(usual, usual)
+    if status == 400 and _NO_SUCH_MODEL.search(said):
+        status = 404
+    if name == "UnknownOperationException":
+        status, said = 502, f"UnknownOperationException: there is no such route at this URL. {said}"
+    # Claude Code compacts its conversation on these words.
+    if status == 400 and _TOO_LONG in said.lower():
+        said = f"prompt is too long: {said} (capability_rejected: prompt_too_long)"
+    return CloudError.new(status, said)
+
+
+def _object_in(body: bytes) -> dict[str, Any]:
+    try:
+        value = loads(body)
+    except ValueError:
+        return {}
+    # Google wraps the error of a streaming call in a list.
+    first = value[0] if isinstance(value, list) and value else value
+    return first if isinstance(first, dict) else {}

@@ -1,0 +1,52 @@
+"""What a request needs that not every platform has."""
+
+import re
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any
+
+from tailrace.protocol.request import RequestBody
+from tailrace.protocol.strict_json import objects_in
+
+
+class Feature(StrEnum):
+    WEB_SEARCH = "web_search"
+    WEB_FETCH = "web_fetch"
+    CODE_EXECUTION = "code_execution"
+    ADVISOR = "advisor"
+    SKILLS = "skills"
+    MCP = "mcp"
+    FALLBACKS = "fallbacks"
+    FILES = "files"
+    URL_SOURCES = "url_sources"
+
+
+_SERVER_TOOLS = (Feature.WEB_SEARCH, Feature.WEB_FETCH, Feature.CODE_EXECUTION, Feature.ADVISOR)
+_OF_SOURCE = {"file": Feature.FILES, "url": Feature.URL_SOURCES}
+_MAY_HAVE_SOURCE = re.compile(rb'"type"\s*+:\s*+"(?:file|url|container_upload)"')
+
+
+def features_in(body: RequestBody) -> Iterator[Feature]:
+    for tool in objects_in(body.value("tools")):
+        yield from (feature for feature in _SERVER_TOOLS if str(tool.get("type")).startswith(f"{feature}_"))
+    if container := body.value("container"):
+        yield Feature.SKILLS if isinstance(container, dict) and container.get("skills") else Feature.CODE_EXECUTION
+    if body.value("mcp_servers"):
+        yield Feature.MCP
+    if body.value("fallbacks"):
+        yield Feature.FALLBACKS
+    if _MAY_HAVE_SOURCE.search(body.data):
+        yield from _sources_in(objects_in(body.value("messages")))
+
+
+def _sources_in(parts: list[dict[str, Any]]) -> Iterator[Feature]:
+    """A tool's input may hold the same words, so only content is looked into."""
+    while parts:
+        part = parts.pop()
+        if part.get("type") == "container_upload":
+            yield Feature.FILES
+        for source in objects_in(part.get("source")):
+            if feature := _OF_SOURCE.get(str(source.get("type"))):
+                yield feature
+            parts += objects_in(source.get("content"))
+        parts += objects_in(part.get("content"))

@@ -1,0 +1,100 @@
+"""One place where Claude can be reached, and what a call looks like there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tailrace.platforms import shapes
+from tailrace.platforms.betas import Dropped, without_betas
+from tailrace.platforms.call import COUNT_TOKENS, MESSAGES, VERSION, Call
+from tailrace.platforms.crossing import USER_PROFILE, WORKSPACE
+from tailrace.platforms.features import Feature
+from tailrace.platforms.model_ids import geography_in, geography_of, id_for, is_thought_absent
+from tailrace.platforms.routes import Cloud, Naming, Route, Shape
+from tailrace.protocol.models import undated, version_of
+from tailrace.protocol.request import RequestBody
+from tailrace.protocol.strict_json import dumps
+
+_LAST_WITH_ONE_VERSION_ON_BEDROCK = (4, 6)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A request that lacks only its credentials."""
+
+    method: str
+    url: str
+    headers: list[tuple[str, str]]
+    body: bytes | None
+    dropped: Dropped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upstream:
+    name: str
+    route: Route
+    base_url: str
+    region: str = ""
+    geo: str | None = None
+    project: str = ""
+    workspace_id: str = ""
+    resource: str = ""
+    models: Mapping[str, str] = field(default_factory=dict)
+    only_models: Sequence[str] = ()
+    lacks: frozenset[Feature] = frozenset()
+    drop_betas: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    regional_prices: bool | None = None
+
+    def model_id(self, model: str, *, to_count: bool = False) -> str:
+        if named := self.models.get(model) or self.models.get(undated(model)):
+            return named
+        # A caller's own profile id must not lead out of the geography that the operator chose.
+        if self.geo and (asked_for := geography_in(model)) and model.startswith(asked_for):
+            return self.geo + model.removeprefix(asked_for)
+        # Bedrock counts tokens for a model, and not for a profile.
+        return id_for(self.route.naming, model, None if to_count else self.geo or geography_of(self.region))
+
+    def may_lack(self, model: str) -> bool:
+        return model not in self.models and is_thought_absent(self.route.naming, model, self.region)
+
+    def is_regional(self, model: str) -> bool:
+        """Whether the cloud adds its premium for staying in one part of the world."""
+        if self.regional_prices is not None:
+            return self.regional_prices
+        if self.route.naming is Naming.VERTEX:
+            return self.region != "global"
+        return self.route.is_bedrock and geography_in(self.model_id(model)) != "global"
+
+    def prepare(self, call: Call, body: RequestBody | None) -> Prepared:
+        call, body, dropped = without_betas(self.drop_betas, call, body)
+        data = None
+        if body:
+            call, data = (
+                self._shaped(*self._for_bedrock(call, body)) if self.route.is_bedrock else self._shaped(call, body)
+            )
+        ours: dict[str, str | None] = {"content-type": "application/json", "accept-encoding": "identity"}
+        if self.route.cloud:
+            # A signature has one value for each name.
+            ours = {name.lower(): call.header(name.lower()) for name, _ in call.headers} | ours
+            ours["accept"] = "application/json"
+        if self.workspace_id or self.route.cloud is Cloud.GOOGLE:
+            ours[WORKSPACE] = None if self.route.cloud is Cloud.GOOGLE else self.workspace_id
+        headers = call.with_headers({**ours, **self.headers}).headers
+        return Prepared(call.method, self.base_url + call.target, headers, data, dropped)
+
+    def _for_bedrock(self, call: Call, body: RequestBody) -> tuple[Call, RequestBody]:
+        if (version := version_of(body.model)) and version <= _LAST_WITH_ONE_VERSION_ON_BEDROCK:
+            call = call.with_headers({VERSION: shapes.FIRST_VERSION})
+        profile = call.header(USER_PROFILE)
+        if profile and call.path == MESSAGES and not body.has("user_profile_id"):
+            body = body.changed({"user_profile_id": dumps(profile)})
+        return call.with_headers({USER_PROFILE: None}), body
+
+    def _shaped(self, call: Call, body: RequestBody) -> tuple[Call, bytes]:
+        match self.route.shape:
+            case Shape.NATIVE:
+                return shapes.native(call, body, self.model_id(body.model))
+            case Shape.INVOKE:
+                return shapes.invoke(call, body, self.model_id(body.model, to_count=call.path == COUNT_TOKENS))
+            case Shape.VERTEX:
+                return shapes.vertex(call, body, self.model_id(body.model), self.project, self.region)
