@@ -14,7 +14,8 @@ def read_toml(file: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise ValueError("this is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"not valid TOML: {error}") from error
+        hint = "; put a path with backslashes in single quotes" if "hex" in str(error) or "\\" in str(error) else ""
+        raise ValueError(f"not valid TOML: {error}{hint}") from error
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

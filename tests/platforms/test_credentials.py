@@ -21,7 +21,7 @@ from tailrace.simulator import Reply
 from tests.support.clouds import AWS_KEY, AWS_SECRET, PLACES, at, cloud_gateway
 from tests.support.gateway import QUESTION
 from tests.support.programs import wait_until
-from tests.support.sockets import serving_in_thread
+from tests.support.sockets import post_by_hand, serving_in_thread
 
 
 class TokenServer(BaseHTTPRequestHandler):
@@ -96,6 +96,16 @@ def test_a_token_that_is_revoked_is_replaced_unseen_but_one_that_never_worked_is
     assert [token[-1] for token in bearers(upstream)] == ["1", "1", "2", "2", "3"]
 
 
+def test_a_caller_that_leaves_while_the_token_is_fetched_pays_nothing(google, upstream):
+    gateway, tokens = google
+    tokens.open.clear()
+    with post_by_hand(gateway.url, gateway.headers, json.dumps(QUESTION).encode()):
+        wait_until(lambda: tokens.asked)
+    wait_until(lambda: gateway.records()[0]["outcome"] == "abandoned")
+    tokens.open.set()
+    assert (gateway.records()[0]["cost_usd"], upstream.received) == ("0", [])
+
+
 class Entra:
     def __init__(self):
         self.asked, self.threads, self.open = [], set(), threading.Event()
@@ -138,6 +148,24 @@ def test_an_async_client_waits_for_one_token_off_its_event_loop(upstream):
 
     asyncio.run(ask())
     assert (bearers(upstream), threading.current_thread() in entra.threads) == (["entra-1"] * 99, False)
+
+
+def test_a_fetch_that_hangs_is_replaced(upstream):
+    hanging, released = threading.Event(), threading.Event()
+
+    def token():
+        if not hanging.is_set():
+            hanging.set()
+            released.wait(30)
+        return "token"
+
+    client = client_for(upstream, "foundry", credentials=token)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(client.create, **QUESTION)
+        hanging.wait(30)
+        with time_machine.travel(datetime.now(UTC) + timedelta(minutes=2)):
+            assert (client.create(**QUESTION).stop_reason, first.done()) == ("end_turn", False)
+        released.set()
 
 
 def test_aws_credentials_that_expire_are_refreshed_once(upstream):

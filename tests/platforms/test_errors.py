@@ -7,6 +7,7 @@ import pytest
 import tailrace
 from tailrace.simulator import Reply
 from tests.support.clouds import CLOUD_KEY, PLACES
+from tests.support.frames import error
 from tests.support.gateway import QUESTION
 
 WHO = "arn:aws:sts::123456789012:assumed-role/PayrollAdmin/i-1"
@@ -54,6 +55,14 @@ def in_our_envelope(platform, status, kind, message):
         (google(400, "FAILED_PRECONDITION", "PayrollAdmin may not use acme-prod"), 400, 400),
         (azure(429, "RateLimitReached"), 429, 429),
         (azure(404, "DeploymentNotFound"), 404, 404),
+        (azure(404, "404"), 502, 502),
+        (
+            in_our_envelope(
+                "bedrock-messages", 400, "invalid_request_error", f"The model identifier is invalid: {WHO}"
+            ),
+            404,
+            404,
+        ),
         (azure(401, "401"), 502, 401),
         (in_our_envelope("bedrock-mantle", 429, "rate_limit_error", f"Too many for {WHO}"), 429, 429),
     ],
@@ -114,3 +123,40 @@ def test_a_signatures_secrets_are_not_logged_when_aws_quotes_them(pinned, clouds
     upstream.queue(aws(403, "InvalidSignature", "It should have been x-amz-security-token:dummy-session-token")[1])
     pinned("signed bedrock-invoke").ask()
     assert ("x-amz-security-token:[hidden]" in clouds.log, "dummy-session-token" in clouds.log) == (True, False)
+
+
+QUOTA = json.dumps(
+    {"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "message": "Quota of PayrollAdmin"}}
+).encode()
+
+
+@pytest.mark.parametrize(
+    ("platform", "body", "stream"),
+    [
+        ("bedrock-invoke", error("rate_limit_error", "Role PayrollAdmin is throttled"), True),
+        ("vertex", QUOTA, False),
+        ("vertex", QUOTA, True),
+        ("vertex", b"event: error\ndata: %s\n\n" % QUOTA, True),
+    ],
+)
+def test_the_same_holds_under_http_200(pinned, upstream, platform, body, stream):
+    upstream.queue(Reply(body=body))
+    answer = pinned(platform).ask(mode="off", stream=stream)
+    assert (answer.error[0], b"Payroll" in answer.body) == ("rate_limit_error", False)
+
+
+def test_a_complaint_that_quotes_the_callers_own_ids_keeps_its_words_and_stays_out_of_the_log(pinned, clouds, upstream):
+    said = "tool_use ids without a result: 123e4567-e89b-12d3-a456-426614174000, for Jane Doe on 447700900123"
+    upstream.queue(in_our_envelope("vertex", 400, "invalid_request_error", said)[1], aws(400, "Validation", said)[1])
+    told = [pinned(platform).ask().error[1] for platform in ("vertex", "bedrock-invoke")]
+    assert (told, "Jane" in clouds.log) == (
+        [said, "tool_use ids without a result: [hidden], for Jane Doe on [hidden]"],
+        False,
+    )
+
+
+def test_bedrocks_words_for_a_long_prompt_are_mended_in_the_apis_envelope_too(pinned, upstream):
+    upstream.queue(
+        in_our_envelope("bedrock-mantle", 400, "invalid_request_error", "Input is too long for requested model.")[1]
+    )
+    assert pinned("bedrock-mantle").ask().error[1].startswith("prompt is too long")

@@ -9,7 +9,7 @@ import pytest
 import tailrace
 from tailrace.simulator import Reply
 from tests.support.clouds import AWS_TOKEN, CLOUD_KEY, PLACES, signature_of
-from tests.support.frames import HELLO
+from tests.support.frames import HELLO, STOP, end, start
 from tests.support.gateway import QUESTION
 
 COUNT = "/v1/messages/count_tokens"
@@ -186,7 +186,7 @@ def test_a_stream_that_fails_on_one_platform_finishes_on_another(pinned, upstrea
 
 
 def test_a_missing_model_on_one_cloud_is_not_given_as_the_reason_why_another_failed(pinned, upstream):
-    upstream.queue(Reply(fault="http=404"), *[Reply(fault="http=529")] * 3)
+    upstream.queue(Reply(fault="http=404"), *[Reply(fault="http=529")] * 4)
     assert pinned("bedrock-mantle", "vertex").ask().status == 529
 
 
@@ -226,3 +226,57 @@ def test_a_client_fails_over_too_and_prices_each_attempt_where_it_ran(upstream):
     # 54 x 1.1 + 74
     assert stream.cost().usd == Decimal("0.0001334")
     assert not [name for sent in upstream.received for name in sent.headers if name.startswith(("tailrace", "idem"))]
+
+
+def test_an_async_clients_error_names_its_upstreams_and_no_clouds_key_goes_to_another(upstream):
+    places = [
+        {"platform": one, **PLACES[one], "api_key": one, "base_url": upstream.url} for one in ("foundry", "vertex")
+    ]
+    upstream.queue(Reply(fault="http=403"), Reply(fault="http=403"))
+    client = tailrace.AsyncClient(upstreams=places, default_headers={"api-key": "stray"})
+    with pytest.raises(tailrace.PermissionDeniedError, match='the last on "vertex"') as caught:
+        asyncio.run(client.create(**QUESTION))
+    assert (caught.value.upstream, caught.value.last_error.upstream) == ("foundry", "vertex")
+    assert [sent.headers.get("api-key") for sent in upstream.received] == ["foundry", None]
+
+
+@pytest.mark.parametrize(
+    ("order", "fields", "home"),
+    [
+        (["vertex", "anthropic"], {"thread": {}}, "anthropic"),
+        (["vertex", "bedrock-mantle"], {"thread": {}}, "vertex"),
+        (["vertex", "bedrock-mantle", "foundry", "anthropic"], {"container": "c"}, "foundry"),
+    ],
+)
+def test_state_has_one_home_whatever_else_a_turn_asks_for(pinned, order, fields, home):
+    seat = pinned(*order)
+    assert upstreams_of(seat.ask(**fields)) == [home]
+    if home == "foundry":
+        refused = seat.ask(**fields, fallbacks="default")
+        assert (refused.status, "must stay where its thread, container or files are" in refused.error[1]) == (400, True)
+
+
+def test_going_on_from_a_cloud_that_lacks_the_model_is_no_retry(upstream):
+    place = {"platform": "bedrock-mantle", "region": "us-east-1", "api_key": CLOUD_KEY, "base_url": upstream.url}
+    upstream.queue(*[Reply(fault="http=404")] * 5)
+    client = tailrace.Client(upstreams=[place | {"name": str(number)} for number in range(6)], max_retries=1)
+    assert (client.create(**QUESTION).stop_reason, len(upstream.received)) == ("end_turn", 6)
+
+
+def test_a_callers_name_for_a_model_can_neither_leave_the_geography_nor_be_of_any_length(pinned, upstream):
+    arn = "arn:aws:bedrock:us-east-1:123456789012:inference-profile/us.anthropic.claude-sonnet-5"
+    assert pinned("global").ask(model=arn).status == 400
+    assert (pinned("bedrock-mantle").ask(model="/anthropic.claude-" * 4000 + "\n").status, upstream.received) == (
+        400,
+        [],
+    )
+    assert pinned("bedrock-invoke").ask(model=arn).record["estimated"] is False
+
+
+def test_a_clouds_own_name_for_a_model_is_priced_in_an_iteration_too(pinned, upstream):
+    iterations = [{"type": "message", "model": "anthropic.claude-sonnet-5", "input_tokens": 10**6, "output_tokens": 0}]
+    upstream.queue(
+        Reply(body=start(model="us.anthropic.claude-sonnet-5") + end(output_tokens=0, iterations=iterations) + STOP)
+    )
+    record = pinned("bedrock-mantle").ask().record
+    assert (record["cost_usd"], record["estimated"]) == ("2.2", False)

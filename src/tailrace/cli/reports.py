@@ -18,11 +18,12 @@ from tailrace.prices.money import for_people
 from tailrace.protocol.usage import Tokens
 
 _COUNTS = [*Tokens.__struct_fields__, "estimated"]
-_TABLE_COLUMNS = ["created_at", "id", "seat", "model", "outcome", *_COUNTS, "error_type", "cost_usd"]
+_TABLE_COLUMNS = ["created_at", "id", "seat", "model", "outcome", *_COUNTS, "error_type", "cost_usd", "upstream"]
 _CSV_COLUMNS = [
     *("id", "created_at", "seat", "key_id", "session_id", "requested_model", "model", "stream", "recovery"),
     *("outcome", "status", "stop_reason", "error_type", "error_message", "repairs", "approximate", *_COUNTS),
     *("cost_usd", "first_token_ms", "duration_ms", "resumable", "estimated_cost_usd", "recovery_cost_usd"),
+    "upstream",
 ]
 
 
@@ -112,6 +113,7 @@ def _flat(record: Record) -> Row:
     return {
         **asdict(record),
         **asdict(record.usage),
+        "upstream": record.attempts[-1].upstream if record.attempts else None,
         "error_type": error and error.type,
         "error_message": error and error.message,
     }

@@ -81,6 +81,7 @@ def set_(
         for pinned in seat.limits.upstreams or ():
             if pinned.casefold() not in map(str.casefold, names):
                 note(f"{pinned} is not an upstream in these settings, which have {', '.join(names)}.")
+                note("A seat gets a 503 from a gateway that has none of its upstreams.")
 
 
 @seats.command

@@ -62,6 +62,9 @@ def _serve(settings: Settings, file: Path | None) -> None:
         with store.reading() as connection:
             has_keys = count_active_keys(connection) > 0
         _say(f"Tailrace is listening on {url} and calls {addresses}. Its data is in {store.data_dir}")
+        for upstream in settings.upstreams_in_order:
+            for remark in upstream.remarks():
+                _say(remark)
         if not has_keys:
             _say("It has no keys yet. `tailrace keys create --seat NAME` makes one, which works at once.")
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _HTTP = TypeVar("_HTTP", httpx2.Client, httpx2.AsyncClient)
 _W = TypeVar("_W", bound=Wire)
+_ABOUT_UPSTREAMS = ClientOptions.__optional_keys__ - RecoveryOptions.__optional_keys__
 
 
 class BaseClient(ABC, Generic[_HTTP]):
@@ -33,8 +34,8 @@ class BaseClient(ABC, Generic[_HTTP]):
         **options: Unpack[ClientOptions],
     ) -> None:
         given: dict[str, Any] = dict(options)
-        where = {name: given.pop(name) for name in options if name not in RecoveryOptions.__optional_keys__}
-        checked = Options(**given, **{name: where[name] for name in where.keys() - ClientOptions.__optional_keys__})
+        where = {name: given.pop(name) for name in options if name in _ABOUT_UPSTREAMS}
+        checked = Options(**given)
         platforms = _platforms(where, api_key, auth_token, base_url)
         if platforms:
             self.base_url = BaseURL(next(iter(platforms.access.values())).upstream.base_url)
@@ -63,7 +64,9 @@ def _platforms(
 ) -> "Platforms | None":
     """None for a plain client of the Claude API or of a gateway."""
     where = {name: value for name, value in where.items() if value is not None}
-    if where in ({}, {"platform": "anthropic"}):
+    if where and not {"platform", "upstreams"} & where.keys():
+        raise TypeError(f"{min(where)} is a setting of an upstream, and needs platform beside it")
+    if where.keys() <= {"platform"} and str(where.get("platform", "anthropic")).strip().lower() == "anthropic":
         return None
     from tailrace.client.platforms import Platforms
 

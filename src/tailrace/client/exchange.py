@@ -5,7 +5,7 @@ import math
 import threading
 from concurrent.futures import Future
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx2
 
@@ -28,6 +28,9 @@ from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.machine import Recovery
 from tailrace.recovery.policy import Mode
 from tailrace.text import one_line
+
+if TYPE_CHECKING:
+    from tailrace.client.platforms import Visit
 
 CLOSED_EARLY = "the stream was closed before its message had ended"
 
@@ -56,6 +59,7 @@ class Exchange:
             betas=call.request.headers.get("anthropic-beta", ""),
             signed=call.signed and not routed,
         )
+        self._visit: Visit | None = None
         self._translator: BedrockStream | None = None
         self.legs: list[Leg] = []
         self.over = self.abandoned = self.streaming = self.stopped = False
@@ -98,17 +102,21 @@ class Exchange:
         return Cost.of(lines)
 
     def credentials_to_wait_for(self) -> Future[Any] | None:
-        leasing = self._routed.lease_for(self._recovery.attempt) if self._routed else None
-        return leasing if leasing and not leasing.done() else None
+        """Call it before each `begin`."""
+        self._visit = self._routed.visit(self._recovery.attempt) if self._routed else None
+        return self._visit.leasing if self._visit and not self._visit.leasing.done() else None
 
     def error(self) -> StreamError | None:
         """The failure as a client raises it."""
         if self.failure is None:
             return None
         error, last = self.failure.error(), self.legs[-1]
+        if error.upstream:
+            error.add_note(f'That was the upstream "{error.upstream}".')
         if last is not self.failure:
             error.last_error = last.error()
-            error.add_note(f"Attempt {len(self.legs)}, the last, ended with: {one_line(str(error.last_error))}")
+            place = f' on "{last.meter.upstream}"' if last.visit else ""
+            error.add_note(f"Attempt {len(self.legs)}, the last{place}, ended with: {one_line(str(error.last_error))}")
         return error
 
     def begin(self) -> httpx2.Request:
@@ -116,10 +124,10 @@ class Exchange:
             return self.resumption.request()
         if not self.legs:
             self._started_at = self._output_at = monotonic()
-        self.legs.append(leg := Leg(self._recovery.attempt, self._routed))
+        self.legs.append(leg := Leg(self._recovery.attempt, self._visit))
         self._observe, self._idle_since = leg.meter.add, math.inf
-        if self._routed:
-            return self._routed.request_for(self._recovery.attempt, leg.meter)
+        if self._visit:
+            return self._visit.request_for(self._recovery.attempt, leg.meter)
         return self._call.request_for(self._recovery.attempt.body)
 
     def opened(self, response: httpx2.Response) -> None:
@@ -128,8 +136,8 @@ class Exchange:
             return
         (leg := self.legs[-1]).note_response(response)
         self.streaming = self._call.body.stream and not leg.refused
-        if self._routed:
-            self._translator = self._routed.opened(response.status_code, leg.headers)
+        if self._visit:
+            self._translator = self._visit.opened(response.status_code, leg.headers)
         elif REQUEST_ID in leg.headers:
             # The gateway has made every attempt that is worth making, unless the seat's own limit kept it from any.
             if not (response.status_code == 429 and WORTH_RETRYING.items() <= leg.headers.items()):
@@ -237,7 +245,7 @@ class Exchange:
         try:
             if not self.streaming:
                 self.fields = read_object(bytes(leg.document))
-                self.fields = self._routed.document(self.fields) if self._routed else self.fields
+                self.fields = self._visit.document(self.fields) if self._visit else self.fields
                 if self._call.generates:
                     leg.meter.add_document(self.fields, len(leg.document))
                     check_finished(self.fields)

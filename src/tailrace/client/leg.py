@@ -18,7 +18,7 @@ from tailrace.recovery.machine import Send
 from tailrace.text import one_line
 
 if TYPE_CHECKING:
-    from tailrace.client.platforms import Routed
+    from tailrace.client.platforms import Visit
 
 PROBLEMS = (StreamError, httpx2.RequestError, ConnectionError, ssl.SSLError)
 """What ends an attempt. Anything else ends the whole call."""
@@ -30,8 +30,8 @@ _MAX_DOCUMENT = 256 * 1024 * 1024
 
 
 class Leg:
-    def __init__(self, attempt: Send, routed: "Routed | None" = None) -> None:
-        self._routed = routed
+    def __init__(self, attempt: Send, visit: "Visit | None" = None) -> None:
+        self.visit = visit
         self.meter = Meter(attempt)
         self.response: httpx2.Response | None = None
         self.headers: dict[str, str] = {}
@@ -82,15 +82,16 @@ class Leg:
             error.__cause__ = self.problem
         error.headers, error.retry_after = self.headers, self.fault.retry_after or None
         error.request_id = self.meter.request_id or error.request_id
+        error.upstream = self.meter.upstream if self.visit else None
         return error
 
     def _fault(self) -> Fault:
         problem, headers = self.problem, self.headers
         if self.refused:
-            body, status, routed = bytes(self.document), self.meter.status, self._routed
-            from_cloud = routed.error_in(body, status, headers) if routed else None
+            body, status, visit = bytes(self.document), self.meter.status, self.visit
+            from_cloud = visit.error_in(body, status, headers) if visit else None
             error = from_cloud or APIError.from_body(body, status, self._in_its_own_words())
-            ran_out = routed and error.status == 401 and routed.may_be_renewed()
+            ran_out = visit and error.status == 401 and visit.may_be_renewed()
             return Fault(Ending.HTTP_ERROR, error, headers | WORTH_RETRYING if ran_out else headers)
         if isinstance(problem, CredentialsError):
             return Fault(Ending.UNREACHABLE, APIError.new(502, f"There are no credentials: {problem}."), FUTILE)

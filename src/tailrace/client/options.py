@@ -1,5 +1,6 @@
 """The options that the clients and the transports share."""
 
+import difflib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -63,7 +64,7 @@ class Options:
 
     def __init__(self, **given: Unpack[RecoveryOptions]) -> None:
         if unknown := given.keys() - RecoveryOptions.__optional_keys__:
-            raise TypeError(f"there is no option named {min(unknown)!r}")
+            raise TypeError(f"there is no option named {min(unknown)!r}{_hint_for(min(unknown))}")
         mode, models = given.get("recovery"), given.get("prefill_models", ())
         self.mode = None if mode is None else read_mode(mode)
         """None if the caller left it to the default, or to a gateway."""
@@ -102,6 +103,11 @@ def read_flag(name: str, value: object) -> bool | None:
     if not isinstance(value, bool | None):
         raise ValueError(f"{name} is {value!r}; expected True or False")
     return value
+
+
+def _hint_for(name: str) -> str:
+    similar = difflib.get_close_matches(name, ClientOptions.__optional_keys__, 1)
+    return f"; did you mean {similar[0]}?" if similar and similar != [name] else ""
 
 
 def _amount(name: str, value: float) -> float:

@@ -1,31 +1,32 @@
 """A client that calls the clouds, or several upstreams, by itself."""
 
+import warnings
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from decimal import Decimal
 from typing import Any
 
 import httpx2
 
 from tailrace.client.connections import DOCUMENT_TIMEOUT, STREAM_TIMEOUT
+from tailrace.client.endpoint import read_base_url
 from tailrace.credentials.access import Access, access_to, checked_secret
-from tailrace.credentials.lease import Lease, lease_in
+from tailrace.credentials.lease import lease_in
 from tailrace.metering.billing import Billing
 from tailrace.metering.meter import Meter
 from tailrace.platforms.answers import stream_translator, translated_document
 from tailrace.platforms.bedrock_stream import BedrockStream
 from tailrace.platforms.call import Call
 from tailrace.platforms.choice import able_among
+from tailrace.platforms.crossing import SET_FOR_EACH_UPSTREAM
 from tailrace.platforms.errors import error_in
 from tailrace.prices.price_list import Prices
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
 from tailrace.recovery.fleet import Fleet
 from tailrace.recovery.machine import Send
+from tailrace.recovery.question import Question
 from tailrace.settings.load import read_upstream
-
-# These belong to the request that is made anew for each upstream.
-_REMADE = ("host", "content-length", "transfer-encoding", "connection", "cookie", "authorization", "x-api-key")
+from tailrace.settings.upstream import WAYS_IN
 
 
 class Platforms:
@@ -47,14 +48,22 @@ class Platforms:
 
     def _add(self, given: dict[str, Any], where: str) -> None:
         api_key, credentials = given.pop("api_key", None), given.pop("credentials", None)
-        if api_key is not None and credentials is not None:
-            raise ValueError(f"{where}api_key and credentials are both given; keep one")
-        if api_key is not None and not (api_key := checked_secret(api_key.strip(), f"{where}api_key")):
-            raise ValueError(f"{where}api_key is empty")
         settings = read_upstream({name: value for name, value in given.items() if value is not None}, where)
-        if (name := settings.shown_name) in self.access:
+        ways = {"api_key": api_key, "credentials": credentials} | {name: getattr(settings, name) for name in WAYS_IN}
+        if len(chosen := [name for name, way in ways.items() if way is not None]) > 1:
+            raise ValueError(f"{where}{chosen[0]} and {chosen[1]} are both given; keep one")
+        if api_key is not None:
+            if not (isinstance(api_key, str) and api_key.strip()):
+                raise ValueError(f"{where}api_key: expected a key")
+            api_key = checked_secret(api_key.strip(), f"{where}api_key")
+        # The two variables go together: the key in one may be a gateway's, which is in the other.
+        if settings.platform == "anthropic":
+            settings.base_url = settings.base_url or read_base_url(None, "base_url")
+        if (name := settings.shown_name).casefold() in map(str.casefold, self.access):
             raise ValueError(f"{where}name: {name!r} is taken; give each upstream a name of its own")
         self.access[name] = access_to(settings, where, api_key, credentials)
+        for remark in settings.remarks():
+            warnings.warn(remark, stacklevel=5)
         self._multipliers[name] = Decimal(settings.price_multiplier or 1)
 
 
@@ -62,19 +71,27 @@ class Routed:
     """One call of such a client. Raises an APIError if no upstream can take it."""
 
     def __init__(self, platforms: Platforms, path: str, request: httpx2.Request, body: RequestBody) -> None:
-        headers = [(name, value) for name, value in request.headers.multi_items() if name not in _REMADE]
+        headers = [(name, value) for name, value in request.headers.multi_items() if name not in SET_FOR_EACH_UPSTREAM]
         self.platforms, self._call = platforms, Call("POST", path, request.url.query.decode(), headers)
-        self.able = able_among([access.upstream for access in platforms.access.values()], self._call, body)
+        upstreams = [access.upstream for access in platforms.access.values()]
+        stateful = len(upstreams) > 1 and Question(body).involves_server_state
+        self.able = able_among(upstreams, self._call, body, stateful=stateful)
         self._extensions = request.extensions
 
-    def lease_for(self, attempt: Send) -> Future[Lease]:
-        self._access = self.platforms.access[attempt.upstream]
-        self._leasing = self._access.leases.current()
-        return self._leasing
+    def visit(self, attempt: Send) -> "Visit":
+        return Visit(self.platforms.access[attempt.upstream], self._call, self._extensions)
+
+
+class Visit:
+    """One attempt at one upstream. Making it starts fetching credentials, if there are none."""
+
+    def __init__(self, access: Access, call: Call, extensions: Mapping[str, Any]) -> None:
+        self._access, self._call, self._extensions = access, call, extensions
+        self.leasing = access.leases.current()
 
     def request_for(self, attempt: Send, meter: Meter) -> httpx2.Request:
         """Once its lease has been waited for. Raises a CredentialsError."""
-        upstream, lease = self._access.upstream, lease_in(self._leasing)
+        upstream, lease = self._access.upstream, lease_in(self.leasing)
         prepared, extensions = upstream.prepare(self._call, attempt.body), dict(self._extensions)
         meter.dropped = prepared.dropped
         # With no pings, silence is no sign of a stall.
@@ -85,7 +102,7 @@ class Routed:
 
     def opened(self, status: int, headers: Mapping[str, str]) -> BedrockStream | None:
         """Gives what a stream has to be passed through."""
-        self._leasing.result().accepted |= status == 200
+        self.leasing.result().accepted |= status == 200
         return stream_translator(self._access.upstream, headers)
 
     def document(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -93,9 +110,9 @@ class Routed:
 
     def error_in(self, body: bytes, status: int | None, headers: Mapping[str, str]) -> APIError | None:
         """In the cloud's own words, since the account is the user's."""
-        error = error_in(body, status, headers) if self._access.upstream.route.cloud else None
+        error = error_in(self._access.upstream.route, body, status, headers)
         return error and APIError(error.body, error.status)
 
     def may_be_renewed(self) -> bool:
         """After a 401."""
-        return self._access.leases.rejected(self._leasing.result())
+        return self._access.leases.rejected(self.leasing.result())

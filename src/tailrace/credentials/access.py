@@ -1,9 +1,11 @@
 """From an upstream's settings to the upstream, and its credentials."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any
 
 from tailrace.credentials.lease import Lease, Leases, in_headers
@@ -13,6 +15,14 @@ from tailrace.settings.upstream import UpstreamSettings
 
 # A function is expected to keep its own token, and to be cheap.
 _SECONDS_FOR_A_FUNCTIONS_TOKEN = 60
+
+_PLAINLY_A_NAME = re.compile(r"[A-Za-z0-9]{0,15}(?:_[A-Za-z0-9]{0,15})*")
+_KIND_OF_CREDENTIALS = {
+    None: (("__call__",), "a function that returns a token"),
+    Cloud.AWS: (("get_frozen_credentials", "get_credentials"), "botocore's Credentials or a boto3 session"),
+    Cloud.GOOGLE: (("refresh", "__call__"), "google-auth's Credentials or a function that returns a token"),
+    Cloud.AZURE: (("get_token", "__call__"), "an azure-identity credential or a function that returns a token"),
+}
 
 
 class MissingExtra(ImportError):
@@ -37,7 +47,13 @@ def key_variable(settings: UpstreamSettings) -> str | None:
 
 def secret_in(variable: str, advice: str = "") -> str:
     if not (secret := os.environ.get(variable, "").strip()):
-        raise ValueError(f"the upstream has no key: set {variable}{advice}")
+        # A key that was pasted in the place of a variable's name is not repeated.
+        name = (
+            variable
+            if _PLAINLY_A_NAME.fullmatch(variable)
+            else "the variable that its settings name (not the key itself)"
+        )
+        raise ValueError(f"the upstream has no key: set {name}{advice}")
     return checked_secret(secret, variable)
 
 
@@ -56,7 +72,18 @@ def access_to(settings: UpstreamSettings, where: str, api_key: str | None = None
     upstream = settings.resolved(where, signs=route.cloud is Cloud.AWS and api_key is None)
     if api_key is not None:
         return Access(upstream, Leases(in_headers(route.key_headers, api_key)))
+    if credentials is not None:
+        _check_kind(credentials, route.cloud, where)
     return Access(upstream, Leases(_source(upstream, settings, credentials)))
+
+
+def _check_kind(given: Any, cloud: Cloud | None, where: str) -> None:
+    names, expected = _KIND_OF_CREDENTIALS[cloud]
+    method = next((getattr(given, name) for name in names if hasattr(given, name)), None)
+    if method is None or iscoroutinefunction(method) or iscoroutinefunction(given):
+        raise ValueError(
+            f"{where}credentials: expected {expected}, and nothing async; this is a {type(given).__name__}"
+        )
 
 
 def _source(upstream: Upstream, settings: UpstreamSettings, given: Any) -> Callable[[], Lease]:
@@ -74,8 +101,8 @@ def _source(upstream: Upstream, settings: UpstreamSettings, given: Any) -> Calla
 
 
 def _from_function(token: Callable[[], object]) -> Lease:
-    if not isinstance(text := token(), str):
-        raise TypeError("credentials must be a plain function that returns a token; it is not awaited")
+    if not (isinstance(text := token(), str) and text.strip()):
+        raise ValueError("the function in credentials returned no token")
     return in_headers(["authorization"], checked_secret(text.strip(), "the token"), _SECONDS_FOR_A_FUNCTIONS_TOKEN)
 
 
@@ -92,5 +119,5 @@ def _from_cloud(upstream: Upstream, settings: UpstreamSettings, given: Any) -> C
 
     if given is None and settings.access_key_env and settings.secret_key_env:
         token = settings.session_token_env and secret_in(settings.session_token_env)
-        given = aws.plain_keys(secret_in(settings.access_key_env), secret_in(settings.secret_key_env), token)
+        given = aws.Credentials(secret_in(settings.access_key_env), secret_in(settings.secret_key_env), token)
     return aws.signing(upstream, given, settings.profile)

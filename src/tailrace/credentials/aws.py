@@ -13,6 +13,8 @@ from botocore.exceptions import NoCredentialsError
 from tailrace.credentials.lease import Headers, Lease
 from tailrace.platforms.upstream import Prepared, Upstream
 
+__all__ = ["Credentials", "signing"]
+
 # botocore tells only whether credentials last for a given time.
 _LIFETIMES = (600, 60, 10, 2)
 
@@ -27,9 +29,8 @@ def signing(upstream: Upstream, given: Any, profile: str | None) -> Callable[[],
         if not isinstance(found, RefreshableCredentials):
             source = given or botocore.session.Session(profile=profile)
             found = source.get_credentials() if hasattr(source, "get_credentials") else source
-        if found is None:
+        if found is None or not (frozen := found.get_frozen_credentials()).secret_key:
             raise NoCredentialsError
-        frozen = found.get_frozen_credentials()
         expires = isinstance(found, RefreshableCredentials)
         lifetime = next((life for life in _LIFETIMES if not (expires and found.refresh_needed(life))), 0)
         signer = SigV4Auth(frozen, upstream.route.signing_service, upstream.region)
@@ -43,7 +44,3 @@ def _signed(signer: SigV4Auth, prepared: Prepared) -> Headers:
     request = AWSRequest(prepared.method, prepared.url, given, prepared.body)
     signer.add_auth(request)
     return [(name, value) for name, value in request.headers.items() if name not in given]
-
-
-def plain_keys(access_key: str, secret_key: str, session_token: str | None) -> Credentials:
-    return Credentials(access_key, secret_key, session_token)

@@ -13,6 +13,9 @@ from tailrace.protocol.errors import StreamError
 SECONDS_TO_FETCH = 30
 
 _SECONDS_BETWEEN_TRIES = 5
+_SECONDS_UNTIL_STUCK = 60
+# So long before a lease's end, or less for a short one, its successor is fetched, and then it is no longer used.
+_RENEWED_AHEAD, _GIVEN_UP_AHEAD = 240, 30
 
 Headers = list[tuple[str, str]]
 
@@ -42,7 +45,7 @@ class Leases:
         self._source, self._lock = source, threading.Lock()
         self._held: Future[Lease] = Future()
         self._fetching: Future[Lease] | None = None
-        self._renew_at = self._usable_until = -math.inf
+        self._renew_at = self._usable_until = self._stuck_at = -math.inf
         if isinstance(source, Lease):
             self._held.set_result(source)
             self._renew_at = self._usable_until = math.inf
@@ -51,8 +54,8 @@ class Leases:
         """Never blocks. It is done already unless there is no usable lease; `lease_in` reads it."""
         with self._lock:
             now = time()
-            if now >= min(self._renew_at, self._usable_until) and not self._fetching:
-                self._fetching = Future()
+            if now >= min(self._renew_at, self._usable_until) and (not self._fetching or now >= self._stuck_at):
+                self._fetching, self._stuck_at = Future(), now + _SECONDS_UNTIL_STUCK
                 # Or else a waiter that gives up would cancel it for all.
                 self._fetching.set_running_or_notify_cancel()
                 threading.Thread(target=self._fetch, args=[self._fetching], name="tailrace-lease", daemon=True).start()
@@ -63,7 +66,7 @@ class Leases:
         if isinstance(self._source, Lease):
             return False
         with self._lock:
-            if self._held.result() is lease:
+            if self._held.done() and self._held.result() is lease:
                 self._usable_until = min(
                     self._usable_until, -math.inf if lease.accepted else time() + _SECONDS_BETWEEN_TRIES
                 )
@@ -75,13 +78,16 @@ class Leases:
             lease = self._source()
         except Exception as error:
             with self._lock:
-                self._fetching, self._renew_at = None, time() + _SECONDS_BETWEEN_TRIES
+                if self._fetching is fetching:
+                    self._fetching, self._renew_at = None, time() + _SECONDS_BETWEEN_TRIES
             fetching.set_exception(error)
             return
         with self._lock:
-            now, life = time(), lease.lifetime
-            self._renew_at, self._usable_until = now + life - min(240, life / 2), now + life - min(30, life / 10)
-            self._held, self._fetching = fetching, None
+            if self._fetching is fetching:
+                end = time() + lease.lifetime
+                self._renew_at = end - min(_RENEWED_AHEAD, lease.lifetime / 2)
+                self._usable_until = end - min(_GIVEN_UP_AHEAD, lease.lifetime / 10)
+                self._held, self._fetching = fetching, None
             fetching.set_result(lease)
 
 

@@ -25,6 +25,7 @@ from tailrace.platforms.upstream import Prepared, Upstream
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.request import RequestBody
 from tailrace.recovery.fault import FUTILE, Ending, Fault
+from tailrace.recovery.question import Question
 from tailrace.text import one_line
 
 _SECONDS_TO_CONNECT = 10
@@ -50,7 +51,8 @@ class UpstreamClient:
             raise APIError.new(
                 503, "This seat is pinned to upstreams that the gateway does not have. Ask its operator."
             )
-        return able_among(upstreams, call, body)
+        stateful = len(upstreams) > 1 and body is not None and Question(body).involves_server_state
+        return able_among(upstreams, call, body, stateful=stateful)
 
     def sends_pings(self, name: str) -> bool:
         return self._access[name].upstream.route.sends_pings
@@ -75,16 +77,18 @@ class UpstreamClient:
     ) -> AsyncIterator[UpstreamResponse]:
         """Leaving the block before the body's end closes the connection, which stops the generation."""
         access = self._access[name]
+        if meter:
+            meter.sent = False
         lease, prepared = await _lease_for(access), access.upstream.prepare(call, body)
         if meter:
-            meter.dropped = prepared.dropped
+            meter.sent, meter.dropped = True, prepared.dropped
         self._report_drops(name, prepared.dropped)
         async with await self._send(access.upstream, prepared, lease) as response:
             with noticing_broken_framing(response):
                 yield UpstreamResponse(access, lease, call, response)
 
     def _report_drops(self, name: str, dropped: Dropped) -> None:
-        for beta in dropped.betas:
+        for beta in dropped.betas[:_MOST_REPORTED_DROPS]:
             if (name, beta) not in self._reported_drops and len(self._reported_drops) < _MOST_REPORTED_DROPS:
                 self._reported_drops.add((name, beta))
                 _log.warning("%s", one_line(f'The beta {beta} is left out of requests to "{name}" (drop_betas).', 400))

@@ -52,8 +52,10 @@ class UpstreamResponse:
         if not (translator := self._translator):
             return await self._read_some()
         while not translator.damage:
-            if not (chunk := await self._read_some()) or (events := translator.feed(chunk)):
-                return chunk and events
+            if not (chunk := await self._read_some()):
+                return b""
+            if events := translator.feed(chunk):
+                return events
         raise translator.damage
 
     async def _read_some(self) -> bytes:
@@ -91,7 +93,9 @@ class UpstreamResponse:
 
     def explain(self, error: StreamError) -> Fault:
         if isinstance(error, APIError):
-            return self._reported(Ending.ERROR_EVENT, error.body, None)
+            return self._reported(
+                Ending.ERROR_EVENT, (self._upstream.route.cloud and error.foreign_body) or error.body, None
+            )
         return fault_for(error, _named(self._upstream), self.headers)
 
     def broke(self, ending: Ending, how: str) -> Fault:

@@ -37,6 +37,8 @@ class Meter:
         self.upstream, self.requested_model = attempt.upstream, attempt.body.model
         self.request_id: str | None = None
         self.status: int | None = None
+        self.sent = True
+        """False while it waits for credentials."""
         self.dropped = Dropped()
         self.message: Message | None = None
         """Its model, stop reason and usage; not its content."""
@@ -120,7 +122,7 @@ class Meter:
 
     @property
     def _never_ran(self) -> bool:
-        return self.message is None and self.ending in _NEVER_RAN
+        return self.message is None and (self.ending in _NEVER_RAN or (self.ending is not None and not self.sent))
 
     def _usage_asked_for(self) -> Usage:
         speed, geo = (str(self._body.value(name)) for name in ("speed", "inference_geo"))

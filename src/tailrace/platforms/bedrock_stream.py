@@ -66,6 +66,8 @@ class _Renumbering:
         if index in self._stopped and index not in self._open:
             if kind == _STOP:
                 return []
+            if kind == _DELTA and not (isinstance(delta := event.get("delta"), dict) and "text" in delta):
+                return None
             self._reopened.add(index)
             if kind == _DELTA:
                 added.append(

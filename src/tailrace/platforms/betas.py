@@ -24,7 +24,7 @@ def without_betas(
     matches = [(beta, paths) for beta in asked_for for pattern, paths in rules.items() if fnmatchcase(beta, pattern)]
     if not matches:
         return call, body, Dropped()
-    betas, fields = tuple(dict(matches)), []
+    betas, fields = dict(matches), []
     call = call.with_headers({BETA: ",".join(beta for beta in call.betas if beta not in betas)})
     if body:
         if in_body:
@@ -35,7 +35,7 @@ def without_betas(
                 data = shorter
                 fields.append(path)
         body = RequestBody(data, body.model) if fields else body
-    return call, body, Dropped(betas, tuple(fields))
+    return call, body, Dropped(tuple(betas), tuple(fields))
 
 
 def _without(value: bytes, path: list[str], in_list: bool = False) -> bytes | None:

@@ -7,6 +7,10 @@ from tailrace.protocol.api_error import APIError
 WORKSPACE = "anthropic-workspace-id"
 USER_PROFILE = "anthropic-user-profile-id"
 HEADERS_FOR_CALLER = ("request-id", "retry-after", "retry-after-ms", "x-should-retry")
+SET_FOR_EACH_UPSTREAM = {
+    *("host", "content-length", "transfer-encoding", "connection"),
+    *("authorization", "x-api-key", "api-key", "cookie", "x-amz-security-token", "x-amz-date"),
+}
 
 _CLOUDS_REQUEST_IDS = ("x-amzn-requestid", "apim-request-id")
 
@@ -18,7 +22,7 @@ def forwarded_headers(from_caller: Iterable[tuple[str, str]]) -> list[tuple[str,
         if name.lower().startswith("anthropic-") and name.lower() not in (WORKSPACE, USER_PROFILE)
     ]
     for name, value in forwarded:
-        if not is_plain(value):
+        if not fits_a_header(value):
             raise APIError.new(400, f"The {name} header holds a character that is not printable ASCII.")
     return forwarded
 
@@ -33,8 +37,8 @@ def response_headers(received: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def headers_for_caller(from_upstream: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name in HEADERS_FOR_CALLER if (value := from_upstream.get(name)) and is_plain(value)}
+    return {name: value for name in HEADERS_FOR_CALLER if (value := from_upstream.get(name)) and fits_a_header(value)}
 
 
-def is_plain(value: str) -> bool:
+def fits_a_header(value: str) -> bool:
     return value.isascii() and value.replace("\t", " ").isprintable()

@@ -5,16 +5,21 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tailrace.platforms.crossing import WORKSPACE
-from tailrace.platforms.errors import CloudError, error_in
+from tailrace.platforms.errors import CloudError, NoSuchRoute, error_in
+from tailrace.platforms.routes import Shape
 from tailrace.platforms.upstream import Upstream
 from tailrace.protocol.api_error import APIError
 
 _OPERATORS_IDS = ("anthropic-organization-id", WORKSPACE)
 _SHORTEST_SECRET = 12
 _NAMES_AN_ACCOUNT = re.compile(
-    r"arn:aws|(?<![\w.])[0-9]{12}(?!\w)|assumed-role|\brole/|\bprojects?[/ ][`'\"]?[\w.:-]*[0-9-]|/subscriptions/"
-    r"|\.gserviceaccount\.com|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
+    r"arn:aws|assumed-role|\brole/|\bprojects/|\bproject [`'\"]?[\w.:]{0,99}[0-9-]"
+    r"|/subscriptions/|\.gserviceaccount\.com",
     re.ASCII | re.IGNORECASE,
+)
+# These could as well be the caller's own.
+_MAY_BE_AN_ACCOUNT = re.compile(
+    r"(?<![\w.-])[0-9]{12}(?!\w)|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", re.ASCII | re.I
 )
 _CLAUDE_CODE_ACTS_ON = re.compile(
     r"prompt is too long(?:: [0-9]{1,9} tokens > [0-9]{1,9} maximum)?|capability_rejected: [\w:-]{1,80}"
@@ -29,7 +34,6 @@ _IN_GENERAL = {
     504: "ran out of time",
     529: "is overloaded",
 }
-# Only so much of a message is looked into, so a longer one is not passed on.
 _LONGEST_MESSAGE = 4000
 
 
@@ -47,19 +51,29 @@ def error_for_caller(
     upstream: Upstream, body: bytes, status: int | None, headers: Mapping[str, str], secrets: Iterable[str]
 ) -> Told:
     """The error in a response's body, or with no status in an `error` event."""
-    for secret in (*secrets, *(headers.get(name, "") for name in _OPERATORS_IDS)):
+    for secret in (*secrets, upstream.workspace_id, *(headers.get(name, "") for name in _OPERATORS_IDS)):
         if len(secret) >= _SHORTEST_SECRET:
             body = body.replace(secret.encode(errors="replace"), b"[hidden]")
-    from_cloud = error_in(body, status, headers) if upstream.route.cloud else None
+    from_cloud = error_in(upstream.route, body, status, headers)
     error = from_cloud or APIError.from_body(body, status)
     if error.status in (401, 403):
         return Told(misconfigured(upstream, f"refused the gateway's own credentials ({error.type})", "its key"), error)
     # Claude Code takes a 404 to mean that the model is unknown, and silently tries an older one.
-    if error.status < 400 or (error.status in (404, 405, 407) and error.body != body and not from_cloud):
-        what = f"answered HTTP {error.status}, and not as the Claude API does"
+    not_the_api = error.status in (404, 405, 407) and error.body != body and not from_cloud
+    if error.status < 400 or not_the_api or isinstance(error, NoSuchRoute):
+        what = f"answered HTTP {status or error.status}, and not as the Claude API does"
         return Told(misconfigured(upstream, what, "its URL"), error)
-    if upstream.route.cloud and _is_private(upstream, error):
+    if not upstream.route.cloud:
+        return Told(error, None)
+    # InvokeModel has no errors but Bedrock's own, even once they have been put into an event.
+    of_the_cloud = isinstance(error, CloudError) or upstream.route.shape is Shape.INVOKE
+    # A 400 is about the request, and is of no use without its words.
+    if _names_an_account(upstream, error) or (
+        error.status != 400 and (of_the_cloud or _MAY_BE_AN_ACCOUNT.search(error.message))
+    ):
         return Told(_in_general(upstream, error), error)
+    if of_the_cloud and (masked := _MAY_BE_AN_ACCOUNT.sub("[hidden]", error.message)) != error.message:
+        return Told(APIError.new(error.status, masked, error.type), None)
     return Told(error, None)
 
 
@@ -67,13 +81,13 @@ def misconfigured(upstream: Upstream, what: str, remedy: str) -> APIError:
     return OperatorFault.new(502, f'The upstream "{upstream.name}" {what}. The operator must check {remedy}.')
 
 
-def _is_private(upstream: Upstream, error: APIError) -> bool:
-    # A cloud's 400 is about the request, and is of no use without its words.
-    if (isinstance(error, CloudError) and error.status != 400) or len(error.message) > _LONGEST_MESSAGE:
-        return True
-    own_names = filter(None, (upstream.project, upstream.resource, upstream.workspace_id))
+def _names_an_account(upstream: Upstream, error: APIError) -> bool:
+    text, own_names = (
+        error.body.decode(errors="replace").replace("\\/", "/"),
+        filter(None, (upstream.project, upstream.resource)),
+    )
     named = any(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", error.message) for name in own_names)
-    return named or _NAMES_AN_ACCOUNT.search(error.message) is not None
+    return named or any(map(_NAMES_AN_ACCOUNT.search, (error.message, text)))
 
 
 def _in_general(upstream: Upstream, error: APIError) -> APIError:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from tailrace.platforms.routes import Cloud, Route
 from tailrace.protocol.api_error import APIError
 from tailrace.protocol.strict_json import loads
 
@@ -41,21 +42,38 @@ _NO_SUCH_MODEL = re.compile(
     r"model identifier is invalid|on-demand throughput isn.t supported|support counting tokens|end of its life", re.I
 )
 _TOO_LONG = "input is too long"
+_NO_SUCH_ROUTE = "UnknownOperationException"
 
 
 class CloudError(APIError):
     """Its message is in the words of a cloud's front door, and may name the operator's account."""
 
 
-def error_in(body: bytes, status: int | None, headers: Mapping[str, str]) -> APIError | None:
+class NoSuchRoute(CloudError):
+    pass
+
+
+def error_in(route: Route, body: bytes, status: int | None, headers: Mapping[str, str]) -> APIError | None:
     """None for a body in which no cloud's error can be found. `status` is None under HTTP 200."""
+    if not route.cloud:
+        return None
     with suppress(ValueError):
-        return APIError(body, status)
-    fields = _object_in(body)
+        own = APIError(body, status)
+        # Bedrock's Messages endpoints put its own words into the API's envelope.
+        reworded = (
+            route.is_bedrock
+            and own.status == 400
+            and (_NO_SUCH_MODEL.search(own.message) or _TOO_LONG in own.message.lower())
+        )
+        return _error("", 400, {"message": own.message}) if reworded else own
+    fields = _first_object_in(body)
     aws_name = headers.get("x-amzn-errortype") or fields.get("__type")
     if isinstance(inner := fields.get("error"), dict):
         code = inner.get("code")
         name = inner.get("status") if isinstance(inner.get("status"), str) else code
+        # Azure says this of a path that it does not know.
+        if str(code) == "404" and route.cloud is Cloud.AZURE:
+            name = _NO_SUCH_ROUTE
         return _error(str(name), status or (code if type(code) is int else None), inner)
     if aws_name or {"message", "Message"} & fields.keys():
         return _error(_short(str(aws_name or "")), status, fields)
@@ -66,8 +84,8 @@ def aws_exception(name: str, fields: dict[str, Any]) -> APIError:
     """One that comes in a stream."""
     original = fields.get("originalStatusCode")
     # It wraps whatever the model said.
-    if name.lower().startswith("modelstreamerror") and original in (429, 503, 529):
-        return _error("", original, fields)
+    if name.lower().startswith("modelstreamerror") and original in (400, 429, 503, 529):
+        return _error("", original, {"message": fields.get("originalMessage") or fields.get("message")})
     return _error(_short(name), None, fields)
 
 
@@ -81,15 +99,15 @@ def _error(name: str, status: int | None, fields: dict[str, Any]) -> APIError:
     status = _STATUS_OF_NAME.get(name.lower().removesuffix("exception")) or _STATUS_OF_STATUS.get(usual, usual)
     if status == 400 and _NO_SUCH_MODEL.search(said):
         status = 404
-    if name == "UnknownOperationException":
-        status, said = 502, f"UnknownOperationException: there is no such route at this URL. {said}"
+    if name == _NO_SUCH_ROUTE:
+        return NoSuchRoute.new(502, f"There is no such route at this URL: {said}")
     # Claude Code compacts its conversation on these words.
     if status == 400 and _TOO_LONG in said.lower():
         said = f"prompt is too long: {said} (capability_rejected: prompt_too_long)"
     return CloudError.new(status, said)
 
 
-def _object_in(body: bytes) -> dict[str, Any]:
+def _first_object_in(body: bytes) -> dict[str, Any]:
     try:
         value = loads(body)
     except ValueError:

@@ -19,7 +19,7 @@ _GEOGRAPHY_OF_REGION = {
     "ap-southeast-2": "au",
     "ap-southeast-4": "au",
 }
-_BEDROCK_ID = re.compile(r"(?:.*/)?(?:(?P<geo>[a-z-]+)\.)?anthropic\.(?P<name>claude-.*?)(?:-v[0-9]+(?::[0-9]+)?)?")
+_BEDROCK_ID = re.compile(r"(?:(?P<geo>[a-z-]{2,9})\.)?anthropic\.(?P<name>claude-[\w-]{1,80}?)(?:-v[0-9](?::[0-9])?)?")
 
 
 def geography_of(region: str) -> str:
@@ -41,12 +41,12 @@ def id_for(naming: Naming, model: str, geo: str | None) -> str:
 
 
 def api_name(model_id: str) -> str:
-    on_bedrock = _BEDROCK_ID.fullmatch(model_id)
+    on_bedrock = _BEDROCK_ID.fullmatch(model_id.rpartition("/")[2])
     return on_bedrock["name"] if on_bedrock else model_id.replace("@", "-")
 
 
 def geography_in(model_id: str) -> str | None:
-    on_bedrock = _BEDROCK_ID.fullmatch(model_id)
+    on_bedrock = _BEDROCK_ID.fullmatch(model_id.rpartition("/")[2])
     return on_bedrock["geo"] if on_bedrock else None
 
 

@@ -10,7 +10,7 @@ from tailrace.platforms.crossing import USER_PROFILE, WORKSPACE
 from tailrace.platforms.features import Feature
 from tailrace.platforms.model_ids import geography_in, geography_of, id_for, is_thought_absent
 from tailrace.platforms.routes import Cloud, Naming, Route, Shape
-from tailrace.protocol.models import undated, version_of
+from tailrace.protocol.models import is_among, version_of
 from tailrace.protocol.request import RequestBody
 from tailrace.protocol.strict_json import dumps
 
@@ -46,7 +46,7 @@ class Upstream:
     regional_prices: bool | None = None
 
     def model_id(self, model: str, *, to_count: bool = False) -> str:
-        if named := self.models.get(model) or self.models.get(undated(model)):
+        if named := self._own_id(model):
             return named
         # A caller's own profile id must not lead out of the geography that the operator chose.
         if self.geo and (asked_for := geography_in(model)) and model.startswith(asked_for):
@@ -55,7 +55,7 @@ class Upstream:
         return id_for(self.route.naming, model, None if to_count else self.geo or geography_of(self.region))
 
     def may_lack(self, model: str) -> bool:
-        return model not in self.models and is_thought_absent(self.route.naming, model, self.region)
+        return not self._own_id(model) and is_thought_absent(self.route.naming, model, self.region)
 
     def is_regional(self, model: str) -> bool:
         """Whether the cloud adds its premium for staying in one part of the world."""
@@ -81,6 +81,11 @@ class Upstream:
             ours[WORKSPACE] = None if self.route.cloud is Cloud.GOOGLE else self.workspace_id
         headers = call.with_headers({**ours, **self.headers}).headers
         return Prepared(call.method, self.base_url + call.target, headers, data, dropped)
+
+    def _own_id(self, model: str) -> str | None:
+        return self.models.get(model) or next(
+            (own for name, own in self.models.items() if is_among(model, [name])), None
+        )
 
     def _for_bedrock(self, call: Call, body: RequestBody) -> tuple[Call, RequestBody]:
         if (version := version_of(body.model)) and version <= _LAST_WITH_ONE_VERSION_ON_BEDROCK:

@@ -29,6 +29,8 @@ class APIError(StreamError):
 
     type: str
     status: int
+    foreign_body: bytes | None = None
+    """What the server sent, if that was not in the envelope."""
 
     def __init__(self, body: bytes, status: int | None = None) -> None:
         """`body` is an error envelope; anything else raises ValueError."""
@@ -74,7 +76,9 @@ class APIError(StreamError):
         if not isinstance(message, str):
             said = f": {excerpt}" if excerpt else ", with no error message"
             message = f"HTTP {status}{said}" if status else "an error with no message"
-        return cls.new(status or STATUS_OF_TYPE.get(kind, 500), message, kind if kind in STATUS_OF_TYPE else None)
+        error = cls.new(status or STATUS_OF_TYPE.get(kind, 500), message, kind if kind in STATUS_OF_TYPE else None)
+        error.foreign_body = body
+        return error
 
     @property
     def status_code(self) -> int:

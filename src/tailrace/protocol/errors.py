@@ -20,6 +20,8 @@ class StreamError(Exception):
     """Those of the response, where a client made the call."""
     retry_after: float | None = None
     """The seconds that the server asked a client to wait."""
+    upstream: str | None = None
+    """Its name, where a client was given a platform or several upstreams."""
     last_error: "StreamError | None" = None
     """How a client's last attempt failed, where this error is an earlier one's."""
 

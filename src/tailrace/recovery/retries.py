@@ -32,6 +32,7 @@ class Retries:
         self._first_upstream = self.upstream
         self._not_before: dict[str, float] = {}
         self._faults: list[Fault] = []
+        self._gaps: list[Fault] = []
         self._waited = 0.0
         self._resend_would_harm = False
         fleet.note_request(now)
@@ -51,6 +52,7 @@ class Retries:
         # That a spare or a cloud lacks the model says nothing of the others.
         if fault.error.status == 404 and (self.upstream != self._first_upstream or self._fleet.models_differ):
             prospect = Prospect.ELSEWHERE
+            self._gaps.append(fault)
         if prospect is Prospect.ANYWHERE:
             backoff = min(self._policy.retry_delay * 2 ** (len(self._faults) - 1), _LONGEST_BACKOFF)
             self._not_before[self.upstream] = now + max(backoff * (1 - self._jitter() / 2), fault.retry_after)
@@ -65,7 +67,9 @@ class Retries:
         in_time = [name for name, delay in delays.items() if self._waited + delay <= policy.max_retry_wait]
         if policy.mode is Mode.OFF or not in_time:
             return None
-        if len(self._faults) >= policy.max_attempts or not self._fleet.allow_retry(now):
+        # Going on from one that lacks the model adds no load, and cannot happen more often than there are upstreams.
+        retries = [fault for fault in self._faults if fault not in self._gaps]
+        if self._faults[-1] in retries and (len(retries) >= policy.max_attempts or not self._fleet.allow_retry(now)):
             self.forbid_resend()
             return None
         # One that has not been tried comes before one whose wait is over.
@@ -79,7 +83,7 @@ class Retries:
     def verdict(self) -> Fault:
         """The first fault, marked so that the caller's own retries do not multiply ours."""
         # One upstream's lack of the model is not why another failed.
-        first, last = min(self._faults, key=lambda fault: fault.error.status == 404), self._faults[-1]
+        first, last = min(self._faults, key=lambda fault: fault in self._gaps), self._faults[-1]
         if last.ending in OUR_OWN_ENDINGS:
             return last
         if self._resend_would_harm or len(self._faults) > 1:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -14,7 +14,10 @@ from tailrace.platforms.call import COUNT_TOKENS, MESSAGES, MODELS, VERSION, Cal
 from tailrace.platforms.routes import Shape
 from tailrace.platforms.shapes import FIRST_VERSION
 from tailrace.platforms.upstream import Upstream
+from tailrace.prices.price_list import list_prices
+from tailrace.protocol.api_error import APIError
 from tailrace.protocol.document import MAX_ERROR_BODY
+from tailrace.protocol.models import is_among
 from tailrace.protocol.request import RequestBody
 from tailrace.protocol.strict_json import dumps
 from tailrace.recovery.fault import Ending, Fault
@@ -35,7 +38,8 @@ _RIGHTS = {
 }
 _SIGN_IN = {
     "aws": "set api_key_env, profile or access_key_env, or give the machine a role",
-    "google": "set credentials_file, or run `gcloud auth application-default login`",
+    "google": "name a service account's key in credentials_file; "
+    "or leave that out, and run `gcloud auth application-default login`",
     "azure": "set api_key_env, or run `az login`, or give the machine a managed identity",
 }
 
@@ -50,32 +54,46 @@ class Finding(msgspec.Struct, frozen=True):
     fix: str | None = None
 
 
-async def check(access: Access, model: str | None) -> Finding:
-    upstream, began = access.upstream, time.monotonic()
-    named = (name for name in (*upstream.only_models, *upstream.models) if "*" not in name)
-    chosen = model or next(named, _USUAL_MODEL)
+async def check(access: Access, model: str | None, *, answer: bool) -> list[Finding]:
+    """One for each model that is tried. `answer` asks for one token in place of a free call."""
+    upstream = access.upstream
+    own: Sequence[str | None] = [model] if model else _own_models(upstream)
     async with UpstreamClient([access]) as client:
-        for call, body in _cheapest_first(upstream, chosen, must_try_model=model is not None):
-            fault = await _try(client, upstream, call, body)
-            # Not every model counts tokens, and not every server lists its models.
-            if not (fault and _status_of(fault) in (404, 405)):
-                break
+        return [await _finding(client, upstream, name, answer) for name in own or [None]]
+
+
+def _own_models(upstream: Upstream) -> list[str]:
+    def example_of(pattern: str) -> str | None:
+        known = (name for name in list_prices().models if is_among(name, [pattern]) and not upstream.may_lack(name))
+        return next(known, None) if "*" in pattern else pattern
+
+    mapped = [name for name in map(example_of, upstream.models) if name]
+    return mapped or [name for name in map(example_of, upstream.only_models) if name][:1]
+
+
+async def _finding(client: UpstreamClient, upstream: Upstream, model: str | None, answer: bool) -> Finding:
+    about, began, chosen = (upstream.name, upstream.route.name), time.monotonic(), model or _USUAL_MODEL
+    for call, body in _cheapest_first(upstream, model, answer):
+        try:
+            client.able(call, body, None)
+        except APIError as error:
+            return Finding(*about, False, problem=error.message, fix="check the model's name, and only_models")
+        fault = await _try(client, upstream, call, body)
+        # Not every model counts tokens, and not every server lists its models.
+        if not (fault and _status_of(fault) in (404, 405)):
+            break
     what = f"{call.method} {call.path}" + (f" for {chosen}" if body else "")
-    problem = str(fault.withheld or fault.error) if fault else None
-    fix = _fix_for(upstream, fault, chosen) if fault else None
-    return Finding(
-        upstream.name, upstream.route.name, not fault, what, round((time.monotonic() - began) * 1000), problem, fix
-    )
+    problem, fix = (str(fault.withheld or fault.error), _fix_for(upstream, fault, chosen)) if fault else (None, None)
+    return Finding(*about, not fault, what, round((time.monotonic() - began) * 1000), problem, fix)
 
 
-def _cheapest_first(
-    upstream: Upstream, model: str, *, must_try_model: bool
-) -> Iterator[tuple[Call, RequestBody | None]]:
+def _cheapest_first(upstream: Upstream, model: str | None, answer: bool) -> Iterator[tuple[Call, RequestBody | None]]:
     headers, route = [(VERSION, FIRST_VERSION)], upstream.route
-    question = {"model": model, "messages": [{"role": "user", "content": "Hi"}]}
-    if route.lists_models and not must_try_model:
+    question = {"model": model or _USUAL_MODEL, "messages": [{"role": "user", "content": "Hi"}]}
+    if route.lists_models and not (model or answer):
         yield Call("GET", MODELS, "limit=1", headers), None
-    if route.counts_tokens:
+    # InvokeModel's count has a right of its own, and does not use the profile that answers come from.
+    if route.counts_tokens and route.shape is not Shape.INVOKE and not answer:
         yield Call("POST", COUNT_TOKENS, "", headers), RequestBody(dumps(question))
     yield Call("POST", MESSAGES, "", headers), RequestBody(dumps(question | {"max_tokens": 1}))
 
@@ -106,10 +124,12 @@ def _fix_for(upstream: Upstream, fault: Fault, model: str) -> str:
             "the key or token is wrong or has expired, so replace it; for a signature, check the clock and region too"
         )
     if status == 403:
-        return _RIGHTS[route.name]
+        return f"{_RIGHTS[route.name]}; a proxy on the way can refuse so too"
     if fault.error.status == 404:
-        elsewhere = "try another geo or region" if route.shape is not Shape.NATIVE or route.is_bedrock else "deploy it"
-        return f"enable {model} there or {elsewhere}, map it under [upstreams.models], or try another with --model"
+        return (
+            f"check that {model} is enabled in this account and region, or give its id under models; "
+            f"if it is, check that {upstream.base_url} is the right address"
+        )
     if status in (402, 429):
         return "the account is at a quota or spending limit; wait, or have it raised"
     if fault.ending is Ending.HTTP_ERROR and fault.error.status == 400:

@@ -62,7 +62,7 @@ def _from_file(file: Path | None) -> dict[str, Any]:
         written = read_toml(file)
     except ValueError as error:
         raise BadInput(f"{file}: {error}") from error
-    if isinstance(written.get("upstreams"), dict):
+    if isinstance(written.get("upstreams"), dict) or isinstance(written.get("upstream"), list | dict):
         raise BadInput(f"{file}: write [[upstreams]], with two brackets, above each upstream")
     if "upstream" in written and "upstreams" in written:
         raise BadInput(f"{file}: upstream and [[upstreams]] are both set; keep one")
@@ -119,6 +119,8 @@ def _explain(complaint: str, top_level: Sequence[str]) -> str:
     if not (unknown := _UNKNOWN_FIELD.fullmatch(what)):
         if where and "lacks[" in where:
             what = f"expected one of {', '.join(Feature)}"
+        if where and where.endswith("models") and "`object`" in what:
+            what = 'expected a table such as { claude-sonnet-5 = "my-deployment" }; a list belongs in only_models'
         # An upstream's own checks name their field.
         if where and what.partition(": ")[0] in UpstreamSettings.__struct_fields__:
             return f"{where}.{what}"
@@ -126,5 +128,7 @@ def _explain(complaint: str, top_level: Sequence[str]) -> str:
     name = unknown[1]
     if where and name in Settings.__struct_fields__:
         return f"{where}.{name} belongs above the first [[upstreams]] line"
+    if not where and name in UpstreamSettings.__struct_fields__:
+        return f"{name} belongs under an [[upstreams]] line"
     known = UpstreamSettings.__struct_fields__ if where else top_level
     return f"{f'{where}.' if where else ''}{name} is not a setting; {advice_on(name, known, 'settings')}"

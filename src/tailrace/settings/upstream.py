@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tailrace.platforms.crossing import is_plain
+from tailrace.platforms.call import BETA, VERSION
+from tailrace.platforms.crossing import SET_FOR_EACH_UPSTREAM, USER_PROFILE, fits_a_header
 from tailrace.platforms.features import Feature
 from tailrace.platforms.model_ids import GEOGRAPHIES
 from tailrace.platforms.routes import ROUTES, VERTEX_WIDE_REGIONS, Cloud, Naming, Route, Shape
@@ -29,8 +30,9 @@ _FORMS = {
 _EXAMPLES = {"resource": "my-resource", "project": "my-project", "workspace_id": "wrkspc_01AbCd"}
 _FIELD_PATH = re.compile(r"\w+(?:\.\w+)*")
 _HEADER_NAME = re.compile(r"[a-z0-9-]+")
-_OUR_HEADERS = {"host", "authorization", "x-api-key", "api-key", "content-length", "transfer-encoding", "connection"}
+_AWS_REGION = re.compile(r"[a-z]+(?:-[a-z]+)+-[0-9]+")
 _ONLY_ON = {"profile": Cloud.AWS, "access_key_env": Cloud.AWS, "credentials_file": Cloud.GOOGLE}
+WAYS_IN = ("api_key_env", *_ONLY_ON)
 
 
 class UpstreamSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -70,10 +72,15 @@ class UpstreamSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True)
     def shown_name(self) -> str:
         return self.name or self.platform
 
+    def remarks(self) -> list[str]:
+        about = f'of the upstream "{self.shown_name}" has no effect on platform "{self.platform}"'
+        return [f"The {name} {about}." for name in self._unused()]
+
     def resolved(self, where: str, *, signs: bool) -> Upstream:
         """With what was left out taken from the cloud's usual variables. Raises ValueError."""
         route = ROUTES[self.platform]
         parts: dict[str, Any] = {name: getattr(self, name) or _from_variables(route, name) for name in _FORMS}
+        parts |= dict.fromkeys(self._unused(), "")
         if route.shape is Shape.VERTEX:
             parts["region"] = parts["region"] or "global"
         for name in self._needed(route, signs):
@@ -94,6 +101,11 @@ class UpstreamSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True)
             **same,
         )
 
+    def _unused(self) -> list[str]:
+        route = ROUTES[self.platform]
+        used = route.variables.keys() if route.cloud else {"workspace_id"}
+        return [name for name in _FORMS if getattr(self, name) and name not in used]
+
     def _needed(self, route: Route, signs: bool) -> list[str]:
         needed = [] if self.base_url else [name for _, name, _, _ in Formatter().parse(route.url) if name]
         if signs or (route.naming is Naming.INFERENCE_PROFILE and not self.geo):
@@ -111,10 +123,11 @@ class UpstreamSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True)
             if getattr(self, name) and route.cloud is not cloud:
                 raise ValueError(f'{name}: platform "{route.name}" does not take it')
         # Most likely the platform was forgotten, and the Claude API would be called in its place.
-        for name in ("region", "project", "resource"):
-            if getattr(self, name) and not route.cloud:
-                raise ValueError(f'{name}: platform "{route.name}" does not take it')
-        if len(ways := [name for name in ("api_key_env", *_ONLY_ON) if getattr(self, name)]) > 1:
+        if not (route.cloud or self.base_url) and (unused := self._unused()):
+            raise ValueError(f'{unused[0]}: platform "{route.name}" does not take it')
+        if route.cloud is Cloud.AWS and self.region and not _AWS_REGION.fullmatch(self.region):
+            raise ValueError('region: expected one such as "us-east-1"; on Bedrock, a wider area is set with geo')
+        if len(ways := [name for name in WAYS_IN if getattr(self, name)]) > 1:
             raise ValueError(f"{ways[1]}: {ways[0]} is set too; keep one")
         if bool(self.access_key_env) != bool(self.secret_key_env) or (
             self.session_token_env and not self.secret_key_env
@@ -124,7 +137,12 @@ class UpstreamSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True)
             if not _FIELD_PATH.fullmatch(path) or path in ("model", "stream", "messages", "max_tokens"):
                 raise ValueError(f"drop_betas: {path!r} is not an optional field, such as 'tools.defer_loading'")
         for name, value in self.headers.items():
-            if name in _OUR_HEADERS or not (_HEADER_NAME.fullmatch(name) and is_plain(value)):
+            is_the_callers = name in (BETA, VERSION, USER_PROFILE)
+            if (
+                is_the_callers
+                or name in SET_FOR_EACH_UPSTREAM
+                or not (_HEADER_NAME.fullmatch(name) and fits_a_header(value))
+            ):
                 raise ValueError(f"headers: {name!r} cannot be set, or not to that value")
 
 

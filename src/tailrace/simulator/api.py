@@ -78,8 +78,8 @@ class SimulatedAPI:
         reply = self.queued.popleft() if self.queued else self._default
         response.set_status(reply.sent_status)
         faults, pace, on_bedrock = reply.faults, 0.0, is_invoke(received)
-        # A body in Bedrock's own framing starts with its first frame's size.
-        wire = in_frames if on_bedrock and not (reply.body or b"").startswith(b"\0") else bytes
+        is_sse = reply.body is None or reply.body.startswith((b"event:", b"data:"))
+        wire = in_frames if on_bedrock and is_sse else bytes
         try:
             prompt, path = admit(received)
             if prompt and prompt.max_tokens is not None:

@@ -73,7 +73,10 @@ def _invoke_prompt(model: str, action: str, body: bytes) -> Prompt:
             body = base64.b64decode((object_in(body) or {})["input"]["invokeModel"]["body"], validate=True)
         except (KeyError, TypeError, ValueError):
             raise refusal("input.invokeModel.body: expected a request in base64") from None
-    whole = dumps(_versioned(body, "model", "stream") | {"model": model, "stream": action.endswith("stream")})
+    fields = _versioned(body, "model", "stream")
+    if fields["anthropic_version"] not in ("bedrock-2023-05-31", "2026-10-21"):
+        raise refusal("anthropic_version: Invalid API version")
+    whole = dumps(fields | {"model": model, "stream": action.endswith("stream")})
     prompt = checked_prompt(whole)
     return _prompt_to_count(whole) if action == "count-tokens" else prompt
 
