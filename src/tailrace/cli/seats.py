@@ -72,11 +72,11 @@ def set_(
     note(f"Seat {seat.name} has {_in_words(seat.limits)}{', and is suspended' if seat.limits.suspended else ''}.")
     if not has_keys:
         note("It has no keys, so make one, or if its name is mistyped, use `tailrace seats delete`.")
-    if "models" in changes:
+    if models:
         for model in seat.limits.models or ():
             if not any(map(Limits(models=(model,)).allows, known)):
                 note(f"{model} matches no model that `tailrace prices` lists.")
-    if "upstreams" in changes:
+    if upstreams:
         names = [upstream.shown_name for upstream in data.settings().upstreams_in_order]
         for pinned in seat.limits.upstreams or ():
             if pinned.casefold() not in map(str.casefold, names):

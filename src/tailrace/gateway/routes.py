@@ -11,6 +11,7 @@ from tailrace.gateway.unbilled import pass_on
 from tailrace.gateway.usage_route import own_usage
 from tailrace.ledger.lookup import find_record
 from tailrace.ledger.selection import Selection
+from tailrace.platforms.call import COUNT_TOKENS, MESSAGES, MODELS
 from tailrace.protocol.additions import STREAM_ID
 from tailrace.protocol.api_error import APIError
 from tailrace.web.requests import credentials_in
@@ -23,9 +24,9 @@ class Routes:
 
     def table(self) -> list[web.RouteDef]:
         return [
-            web.post("/v1/messages", self._messages),
-            web.post("/v1/messages/count_tokens", self._unbilled),
-            web.get("/v1/models", self._unbilled, allow_head=False),
+            web.post(MESSAGES, self._messages),
+            web.post(COUNT_TOKENS, self._unbilled),
+            web.get(MODELS, self._unbilled, allow_head=False),
             web.get("/v1/models/{id:[A-Za-z0-9][A-Za-z0-9._:@-]*}", self._unbilled, allow_head=False),
             web.get(f"/tailrace/v1/requests/{{id:{STREAM_ID}}}", self._record),
             web.get("/tailrace/v1/usage", self._usage),

@@ -53,9 +53,9 @@ class Unreported:
             self._declined.append((model, self.output_bytes))
             self.output_bytes = 0
         is_result = kind.endswith("_tool_result")
-        self._result_bytes += len(dumps(block)) if is_result else 0
         # After a server tool's results, the model reads the whole conversation again.
         if is_result:
+            self._result_bytes += len(dumps(block))
             self._rounds += not self._awaiting_model
             self._bytes_read_again -= self._bytes_read_last if self._awaiting_model else 0
             self._bytes_read_last = self._result_bytes + self.output_bytes

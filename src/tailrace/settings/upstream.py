@@ -27,7 +27,7 @@ _FORMS = {
     "project": re.compile(r"[a-z0-9][a-z0-9.:-]{0,99}"),
     "workspace_id": re.compile(r"[A-Za-z0-9_-]{1,100}"),
 }
-_EXAMPLES = {"resource": "my-resource", "project": "my-project", "workspace_id": "wrkspc_01AbCd"}
+_EXAMPLES = {"region": "us-east-1", "resource": "my-resource", "project": "my-project", "workspace_id": "wrkspc_01AbCd"}
 _FIELD_PATH = re.compile(r"\w+(?:\.\w+)*")
 _HEADER_NAME = re.compile(r"[a-z0-9-]+")
 _AWS_REGION = re.compile(r"[a-z]+(?:-[a-z]+)+-[0-9]+")
@@ -85,7 +85,7 @@ class UpstreamSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True)
             parts["region"] = parts["region"] or "global"
         for name in self._needed(route, signs):
             if not parts[name]:
-                example = _EXAMPLES.get(name, "us-east-1")
+                example = _EXAMPLES[name]
                 raise ValueError(f'{where}{name} is missing; platform "{route.name}" needs one, such as "{example}"')
         wide_url = VERTEX_WIDE_REGIONS.get(parts["region"]) if route.shape is Shape.VERTEX else None
         same: dict[str, Any] = {
@@ -155,5 +155,5 @@ def _read_part(name: str, value: str | None, source: str) -> str | None:
     text = (value or "").strip()
     text = text if name == "workspace_id" else text.lower()
     if text and not _FORMS[name].fullmatch(text):
-        raise ValueError(f'{source}: expected a plain name, such as "{_EXAMPLES.get(name, "us-east-1")}"')
+        raise ValueError(f'{source}: expected a plain name, such as "{_EXAMPLES[name]}"')
     return text or None
