@@ -1,6 +1,7 @@
 """One record for every request, however it ends."""
 
 import json
+import secrets
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from tailrace.simulator import Reply
 from tests.support.frames import HELLO, STOP, end, open_block, start, text
 from tests.support.gateway import Gateway, database_locked
 from tests.support.programs import wait_until
+from tests.support.resumable import started
 from tests.support.sockets import post_by_hand
 
 STALLING = Reply(body=start() + open_block() + text("x" * 400) + STOP, fault="stall@3")
@@ -119,6 +121,17 @@ def test_the_row_is_stored_before_the_first_byte_and_settled_before_the_last_eve
             assert live.id in stored_outcomes(gateway)
             live.read_until(b"message_stop")
             assert stored_outcomes(gateway)[live.id] == "complete"
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_a_resumable_streams_row_is_stored_before_its_headers(gateway, upstream, repeatable):
+    for _ in range(10):
+        upstream.queue(Reply(fault="wait"))
+        with started(gateway, {"idempotency-key": secrets.token_hex() if repeatable else None}) as live:
+            stored = live.id in stored_outcomes(gateway)
+            upstream.release()
+            live.finish()
+        assert stored
 
 
 def test_requests_at_once_get_a_row_each(gateway):

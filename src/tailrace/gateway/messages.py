@@ -129,6 +129,7 @@ class MessageRequest:
         return error_response(error, {REQUEST_ID: self._entry.id, **headers})
 
     async def _open_stream(self, claim: Claim) -> Stream | web.Response:
+        ledger = self._services.ledger
         try:
             stream = await self._claim(claim)
         except APIError as error:
@@ -146,6 +147,10 @@ class MessageRequest:
             sink = LogSink(self._services, self._entry, self._recovery, stream)
             self._pumps.start(pump := Pump(self._services, self._ticket, self._call, self._recovery, sink))
             sink.watch(pump.interrupt)
+            ledger.note(self._entry)
+        # The headers go out at once and name the record. If it cannot be written, the pump ends the stream.
+        if entry := ledger.unsettled(stream.row.id):
+            await ledger.ensure_stored(entry)
         return stream
 
     async def _claim(self, claim: Claim) -> Stream | None:
