@@ -1,5 +1,7 @@
 """A browser's own EventSource, on another origin, with nothing of ours in the page."""
 
+import threading
+
 from tailrace.simulator import Reply
 from tests.support.bad_line import bad_line
 from tests.support.browser import browser_page
@@ -12,6 +14,7 @@ READ_UNTIL_CLOSED = """url => new Promise(resolve => {
     const source = new EventSource(url), seen = [];
     for (const name of ["content_block_delta", "message_stop"])
         source.addEventListener(name, e => seen.push([e.lastEventId, JSON.parse(e.data).delta?.text ?? name]));
+    source.addEventListener("content_block_delta", () => noteText());
     source.onopen = () => seen.push("open");
     source.onerror = () => source.readyState === EventSource.CLOSED && resolve(seen);
 })"""
@@ -30,6 +33,9 @@ def test_it_goes_on_after_a_drop_and_stops_at_the_end(tmp_path, upstream):
         )
         into_the_fourth_event = headers_size + numbered(HELLO).index(b"id: 4") + 60
         page.goto(f"{gateway.url}/healthz")
-        with bad_line(gateway.url, [into_the_fourth_event]) as url:
+        # Chromium drops what it has not yet read of a response that fails.
+        has_text = threading.Event()
+        page.expose_function("noteText", lambda: has_text.set())  # noqa: PLW0108
+        with bad_line(gateway.url, [into_the_fourth_event], closes_after=has_text) as url:
             seen = page.evaluate(READ_UNTIL_CLOSED, url + target)
     assert seen == ["open", ["3", "Hello, "], "open", ["4", "世界"], ["7", "message_stop"]]

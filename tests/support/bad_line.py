@@ -9,8 +9,11 @@ from urllib.parse import urlsplit
 
 
 @contextmanager
-def bad_line(url, allowances, *, silent=False):
-    """Each connection passes the next allowance of response bytes, and then closes or falls silent. Gives its URL."""
+def bad_line(url, allowances, *, silent=False, closes_after=None):
+    """Each connection passes the next allowance of response bytes, and then closes or falls silent. Gives its URL.
+
+    `closes_after` is an event to wait for before closing.
+    """
     allowances = iter(allowances)
 
     class Line(socketserver.BaseRequestHandler):
@@ -21,6 +24,8 @@ def bad_line(url, allowances, *, silent=False):
                 while left >= 0 and (data := server.recv(65536)):
                     self.request.sendall(data[: min(left, len(data))])
                     left -= len(data)
+                if closes_after:
+                    closes_after.wait(30)
                 if silent:
                     asking.join()
                 self.request.shutdown(socket.SHUT_RDWR)
