@@ -16,13 +16,10 @@ from tailrace.admin.times import read_first_day_to_keep, read_since, read_until
 from tailrace.ledger.pruning import delete_some_records
 from tailrace.ledger.reports import Grouping
 from tailrace.ledger.selection import Selection
-from tailrace.ledger.totals import RECORDS_AT_ONCE, add_to_totals
+from tailrace.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WRITERS, add_to_totals
 from tailrace.problems import BadValue
 from tailrace.store.database import Store
 from tailrace.streams.stored import forget_some_streams
-
-# SQLite has no queue for its lock: those who wait try again, at first every few milliseconds.
-_PAUSE = 0.03
 
 
 class Pruned(msgspec.Struct, frozen=True):
@@ -68,4 +65,4 @@ def _repeat(store: Store, step: Callable[[sa.Connection], int]) -> int:
             count += (done := step(connection))
         if done < RECORDS_AT_ONCE:
             return count
-        time.sleep(_PAUSE)
+        time.sleep(SECONDS_FOR_OTHER_WRITERS)

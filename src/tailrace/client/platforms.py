@@ -74,7 +74,7 @@ class Routed:
         headers = [(name, value) for name, value in request.headers.multi_items() if name not in SET_FOR_EACH_UPSTREAM]
         self.platforms, self._call = platforms, Call("POST", path, request.url.query.decode(), headers)
         upstreams = [access.upstream for access in platforms.access.values()]
-        stateful = len(upstreams) > 1 and Question(body).involves_server_state
+        stateful = Question(body).must_keep_to_one_of(upstreams)
         self.able = able_among(upstreams, self._call, body, stateful=stateful)
         self._extensions = request.extensions
 

@@ -11,11 +11,10 @@ import sqlalchemy as sa
 
 from tailrace.accounts import alerts
 from tailrace.ledger.nodes import mark_interrupted
-from tailrace.ledger.totals import RECORDS_AT_ONCE, add_to_totals, due_for_totals
+from tailrace.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WRITERS, add_to_totals, due_for_totals
 from tailrace.store.database import Store, StoreError
 
 _SECONDS_BETWEEN_ROUNDS = 0.5
-_SECONDS_FOR_OTHER_WRITERS = 0.03
 _SECONDS_TO_FINISH = 2
 
 _log = logging.getLogger("tailrace.ledger")
@@ -53,7 +52,7 @@ async def _repeat(job: Callable[[], Awaitable[bool]], stopping: asyncio.Event) -
                 _log.error("cannot keep the totals or alerts: %s", error, exc_info=not isinstance(error, StoreError))
             failing = True
         with suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), _SECONDS_FOR_OTHER_WRITERS if more else _SECONDS_BETWEEN_ROUNDS)
+            await asyncio.wait_for(stopping.wait(), SECONDS_FOR_OTHER_WRITERS if more else _SECONDS_BETWEEN_ROUNDS)
 
 
 async def _settle_for_the_dead(store: Store) -> bool:

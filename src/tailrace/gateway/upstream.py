@@ -51,7 +51,7 @@ class UpstreamClient:
             raise APIError.new(
                 503, "This seat is pinned to upstreams that the gateway does not have. Ask its operator."
             )
-        stateful = len(upstreams) > 1 and body is not None and Question(body).involves_server_state
+        stateful = body is not None and Question(body).must_keep_to_one_of(upstreams)
         return able_among(upstreams, call, body, stateful=stateful)
 
     def sends_pings(self, name: str) -> bool:

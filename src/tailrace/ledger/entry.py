@@ -12,6 +12,7 @@ from tailrace.ledger.record import Outcome, Record
 from tailrace.metering.attempt import RecordedError, as_name
 from tailrace.metering.billing import Billing
 from tailrace.metering.meter import Meter
+from tailrace.prices.billable import Billable
 from tailrace.prices.cost import Cost
 from tailrace.prices.money import exact, total
 from tailrace.protocol.api_error import APIError
@@ -57,7 +58,7 @@ class Entry:
 
     def cost(self, tokens_ahead: int = 0) -> Decimal:
         """So far, or after up to that many more tokens of output."""
-        return total(self._cost_of(meter, tokens_ahead).usd for meter in self._meters)
+        return total(self._cost_of(meter, meter.billable(tokens_ahead)).usd for meter in self._meters)
 
     def note_request(self, body: RequestBody, mode: Mode, *, resumable: bool) -> None:
         self._record.recovery, self._record.resumable = mode, resumable
@@ -92,8 +93,11 @@ class Entry:
     def snapshot(self) -> Record:
         if not self._meters:
             return self._record
-        costs = [self._cost_of(meter) for meter in self._meters]
-        attempts = [PricedAttempt.of(meter.reading(), cost) for meter, cost in zip(self._meters, costs, strict=True)]
+        costs, attempts = [], []
+        for meter in self._meters:
+            billable = meter.billable()
+            costs.append(self._cost_of(meter, billable))
+            attempts.append(PricedAttempt.of(meter.reading(billable), costs[-1]))
         used = (meter for meter in reversed(self._meters) if meter.ending is not Ending.UNJOINABLE)
         message = next((meter.message for meter in used if meter.message), None)
         return replace(
@@ -109,8 +113,8 @@ class Entry:
             attempts=attempts,
         )
 
-    def _cost_of(self, meter: Meter, tokens_ahead: int = 0) -> Cost:
-        return self.billing[meter.upstream].cost_of(meter.billable(tokens_ahead), meter.requested_model)
+    def _cost_of(self, meter: Meter, billable: Billable) -> Cost:
+        return self.billing[meter.upstream].cost_of(billable, meter.requested_model)
 
     def _elapsed_ms(self) -> int:
         return round(self.age * 1000)

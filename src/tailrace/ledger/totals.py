@@ -17,6 +17,8 @@ from tailrace.store.dollars import add_dollars, sum_of_dollars
 from tailrace.store.tables import COSTS, requests, session_totals, streams, totals
 
 RECORDS_AT_ONCE = 1000
+# Between two batches. SQLite has no queue for its lock: those who wait try again, at first every few milliseconds.
+SECONDS_FOR_OTHER_WRITERS = 0.03
 UNTOTALLED = ~requests.c.totalled
 
 _SETTLED = requests.c.running_on.is_(None)

@@ -89,10 +89,10 @@ class Meter:
         self.ending, self._error = ending, RecordedError.of(error)
         self._unreported.stop_the_clock()
 
-    def reading(self) -> Attempt:
-        """The attempt as it would be billed if it ended now."""
+    def reading(self, billable: Billable | None = None) -> Attempt:
+        """The attempt as it would be billed if it ended now. `billable` is for a caller that has just made one."""
         reported = self.message.usage if self.message else None
-        usage, estimated = self._tokens(reported.billed() if reported else Tokens())
+        usage, estimated = self._tokens(reported.billed() if reported else Tokens(), billable or self.billable())
         return Attempt(
             upstream=self.upstream,
             request_id=as_name(self.request_id),
@@ -128,10 +128,10 @@ class Meter:
         speed, geo = (str(self._body.value(name)) for name in ("speed", "inference_geo"))
         return Usage(speed=speed, inference_geo=geo)
 
-    def _tokens(self, reported: Tokens) -> tuple[Tokens, bool]:
+    def _tokens(self, reported: Tokens, billable: Billable) -> tuple[Tokens, bool]:
         if self._never_ran:
             return Tokens(0, 0, 0, 0), False
-        if not (guess := self.billable().unreported):
+        if not (guess := billable.unreported):
             return reported, False
         # A whole answer's counts stay unknown where the upstream gave none. Only its cost has to guess.
         fresh = None if self.ending is Ending.COMPLETE else guess.input_tokens

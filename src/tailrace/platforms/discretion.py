@@ -82,10 +82,8 @@ def misconfigured(upstream: Upstream, what: str, remedy: str) -> APIError:
 
 
 def _names_an_account(upstream: Upstream, error: APIError) -> bool:
-    text, own_names = (
-        error.body.decode(errors="replace").replace("\\/", "/"),
-        filter(None, (upstream.project, upstream.resource)),
-    )
+    text = error.body.decode(errors="replace").replace("\\/", "/")
+    own_names = filter(None, (upstream.project, upstream.resource))
     named = any(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", error.message) for name in own_names)
     return named or any(map(_NAMES_AN_ACCOUNT.search, (error.message, text)))
 

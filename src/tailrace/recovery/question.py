@@ -1,6 +1,7 @@
 """What a request allows, and the requests that ask for the rest of its answer. Only what is needed is parsed."""
 
 import re
+from collections.abc import Sized
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -22,8 +23,11 @@ class Question:
         self.body = body
         self._betas, self._signed = betas, signed
 
+    def must_keep_to_one_of(self, upstreams: Sized) -> bool:
+        return len(upstreams) > 1 and self._involves_server_state
+
     @property
-    def involves_server_state(self) -> bool:
+    def _involves_server_state(self) -> bool:
         """Only the account that made a thread, container, file or token can use it, now or on the next turn."""
         named = any(map(self.body.has, ("thread", "container", "fallback_credit_token")))
         makes_container = _CODE_EXECUTION.search(self.body.raw("tools")) is not None

@@ -25,7 +25,7 @@ class Retries:
         """`upstreams` narrows the fleet to those that can take this request."""
         self._policy, self._fleet, self._jitter = policy, fleet, jitter
         self._candidates = list(upstreams or fleet.upstreams)
-        if len(self._candidates) > 1 and question and question.involves_server_state:
+        if question and question.must_keep_to_one_of(self._candidates):
             del self._candidates[1:]
         self.upstream = fleet.usable(self._candidates, now)[0]
         """Where the present attempt goes."""
