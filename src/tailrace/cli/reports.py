@@ -12,11 +12,17 @@ from tailrace.cli.output.tables import Output, RowLimit, print_newest, print_row
 from tailrace.gateway.admin import reports
 from tailrace.gateway.admin.csv_columns import COUNT_COLUMNS, RECORD_COLUMNS, Row, record_as_row
 from tailrace.gateway.admin.maintenance import pruning
-from tailrace.gateway.ledger.lookup import list_records
 from tailrace.gateway.ledger.nodes import interrupt_dead_nodes
+from tailrace.gateway.ledger.reading.lookup import list_records
+from tailrace.gateway.ledger.reading.reports import (
+    covered_by_reports,
+    pruned_within,
+    usage_by,
+    usage_columns,
+    usage_in_all,
+)
+from tailrace.gateway.ledger.reading.selection import Selection
 from tailrace.gateway.ledger.record import Record
-from tailrace.gateway.ledger.reports import covered_by_reports, pruned_within, usage_by, usage_columns, usage_in_all
-from tailrace.gateway.ledger.selection import Selection
 
 _TABLE_COLUMNS = ["created_at", "id", "seat", "model", "outcome", *COUNT_COLUMNS, "error_type", "cost_usd", "upstream"]
 

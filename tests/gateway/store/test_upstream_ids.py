@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from tailrace.config.values import DatabaseURL
-from tailrace.gateway.ledger.lookup import own_ids_for
+from tailrace.gateway.ledger.reading.lookup import own_ids_for
 from tailrace.gateway.store.database import Store
 from tests.gateway.store.test_store import migrate
 

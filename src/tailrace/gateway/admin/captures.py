@@ -4,7 +4,7 @@ from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.request_ids import request_id_in
 from tailrace.gateway.captures import queries
 from tailrace.gateway.captures.queries import StoredCapture
-from tailrace.gateway.ledger.lookup import own_ids_for
+from tailrace.gateway.ledger.reading.lookup import own_ids_for
 from tailrace.gateway.store.paging import WHOLE
 from tailrace.problems import NotFound
 from tailrace.recovery.fault import Ending

@@ -14,9 +14,9 @@ from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fiel
 from tailrace.gateway.admin.request_ids import read_own_ids
 from tailrace.gateway.admin.times import read_since, read_until
 from tailrace.gateway.http.queries import page_of
-from tailrace.gateway.ledger.lookup import OUTCOMES, Filter
-from tailrace.gateway.ledger.reports import Grouping, covered_by_reports, usage_by, usage_in_all
-from tailrace.gateway.ledger.selection import Selection
+from tailrace.gateway.ledger.reading.lookup import OUTCOMES, Filter
+from tailrace.gateway.ledger.reading.reports import Grouping, covered_by_reports, usage_by, usage_in_all
+from tailrace.gateway.ledger.reading.selection import Selection
 from tailrace.gateway.store.paging import Page
 from tailrace.gateway.store.tables import keys
 from tailrace.problems import BadValue, NotFound

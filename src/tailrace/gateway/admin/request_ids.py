@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from tailrace.billing.metering.attempt import as_name
 from tailrace.gateway.admin.fields import read_text
 from tailrace.gateway.http.request_ids import status_and_time_in
-from tailrace.gateway.ledger.lookup import find_record, is_own_id, own_ids_for
+from tailrace.gateway.ledger.reading.lookup import find_record, is_own_id, own_ids_for
 from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.problems import NotFound

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from tailrace.config.durations import read_duration
 from tailrace.gateway.accounts.limits.seat_limits import Period
 from tailrace.gateway.admin.fields import says_none
-from tailrace.gateway.ledger.selection import DAY, midnight_before
+from tailrace.gateway.ledger.reading.selection import DAY, midnight_before
 
 _DAY = r"\d{4}-\d\d-\d\d|\d{8}|\d{4}-?W\d\d(?:-?\d)?"
 # This is ISO 8601, and a little more. In a URL's query, the plus sign of an offset turns into a space.

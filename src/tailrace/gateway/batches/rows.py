@@ -8,8 +8,8 @@ import msgspec
 import sqlalchemy as sa
 
 from tailrace.billing.prices.money import exact
-from tailrace.gateway.ledger.lookup import find_record
 from tailrace.gateway.ledger.priced_attempt import PricedAttempt
+from tailrace.gateway.ledger.reading.lookup import find_record
 from tailrace.gateway.ledger.record import Record, to_row
 from tailrace.gateway.ledger.rows import overwrite_rows
 from tailrace.gateway.objects.rows import OwnedObject, insert_objects, mark_present

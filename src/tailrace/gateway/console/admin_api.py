@@ -25,8 +25,8 @@ from tailrace.gateway.console.downloads import capture_response
 from tailrace.gateway.http.queries import page_of, paged_query_of, query_of
 from tailrace.gateway.http.requests import read_fields_of
 from tailrace.gateway.http.responses import encoded_response
-from tailrace.gateway.ledger.lookup import list_records
-from tailrace.gateway.ledger.reports import pruned_within
+from tailrace.gateway.ledger.reading.lookup import list_records
+from tailrace.gateway.ledger.reading.reports import pruned_within
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings

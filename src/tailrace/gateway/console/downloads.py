@@ -17,9 +17,9 @@ from tailrace.gateway.admin.captures import export_capture
 from tailrace.gateway.admin.csv_columns import RECORD_COLUMNS, csv_cells, record_as_row
 from tailrace.gateway.admin.reports import read_search
 from tailrace.gateway.http.responses import JSON_HEADERS, json_response
-from tailrace.gateway.ledger.lookup import list_records
+from tailrace.gateway.ledger.reading.lookup import list_records
+from tailrace.gateway.ledger.reading.reports import pruned_within
 from tailrace.gateway.ledger.record import Record
-from tailrace.gateway.ledger.reports import pruned_within
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.paging import Page

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from tailrace.gateway.ledger.lookup import RUNNING_ON_A_NODE, find_record
+from tailrace.gateway.ledger.reading.lookup import RUNNING_ON_A_NODE, find_record
 from tailrace.gateway.ledger.record import Outcome, Record
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.leases import FileLeases

@@ -9,8 +9,8 @@ from functools import partial
 from time import monotonic
 from typing import Any, Self
 
-from tailrace.gateway.ledger.lookup import find_record, is_own_id
 from tailrace.gateway.ledger.open_record import OpenRecord, RecordState
+from tailrace.gateway.ledger.reading.lookup import find_record, is_own_id
 from tailrace.gateway.ledger.reads import ReadLog
 from tailrace.gateway.ledger.record import Record, to_row
 from tailrace.gateway.ledger.rows import delete_rows, overwrite_rows, write_rows

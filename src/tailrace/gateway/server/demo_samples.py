@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.keys import create_key
 from tailrace.gateway.admin.seats import change_seat
-from tailrace.gateway.ledger.selection import DAY
+from tailrace.gateway.ledger.reading.selection import DAY
 from tailrace.gateway.ledger.totals import take_out_of_totals
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError

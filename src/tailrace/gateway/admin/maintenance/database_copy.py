@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from tailrace.config.values import DatabaseURL
 from tailrace.gateway.ledger.nodes import interrupt_dead_nodes
-from tailrace.gateway.ledger.reports import Grouping, Totals, usage_by, usage_in_all
-from tailrace.gateway.ledger.selection import Selection
+from tailrace.gateway.ledger.reading.reports import Grouping, Totals, usage_by, usage_in_all
+from tailrace.gateway.ledger.reading.selection import Selection
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.leases import FileLeases
 from tailrace.gateway.store.opening import existing

@@ -15,10 +15,10 @@ from tailrace.gateway.console.charts import stacked
 from tailrace.gateway.console.context import ConsoleContext
 from tailrace.gateway.console.health import upstream_status
 from tailrace.gateway.console.retirements import retirement_warnings
-from tailrace.gateway.ledger.lookup import latest_records_by_upstream, running_records
-from tailrace.gateway.ledger.reports import covered_by_reports, usage_and_losses
-from tailrace.gateway.ledger.selection import DAY, Selection, midnight_before
-from tailrace.gateway.ledger.series import HOUR, Series, latest_first_token_times, series_by_seat_and_model
+from tailrace.gateway.ledger.reading.lookup import latest_records_by_upstream, running_records
+from tailrace.gateway.ledger.reading.reports import covered_by_reports, usage_and_losses
+from tailrace.gateway.ledger.reading.selection import DAY, Selection, midnight_before
+from tailrace.gateway.ledger.reading.series import HOUR, Series, latest_first_token_times, series_by_seat_and_model
 from tailrace.problems import BadValue
 
 _PERIODS = {"24h": (24, HOUR), "7d": (7, DAY), "30d": (30, DAY), "90d": (90, DAY)}

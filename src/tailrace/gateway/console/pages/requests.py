@@ -18,8 +18,8 @@ from tailrace.gateway.console.explanation import explain_rate, explain_reads, ex
 from tailrace.gateway.console.timeline import length_of, row_of_read, timeline_of
 from tailrace.gateway.http.queries import query_of
 from tailrace.gateway.http.responses import status_of
-from tailrace.gateway.ledger.lookup import OUTCOMES, list_records
-from tailrace.gateway.ledger.reports import Matches, count_matches, pruned_within
+from tailrace.gateway.ledger.reading.lookup import OUTCOMES, list_records
+from tailrace.gateway.ledger.reading.reports import Matches, count_matches, pruned_within
 from tailrace.gateway.store.paging import WHOLE, Page
 from tailrace.problems import BadValue
 from tailrace.protocol.gateway_headers import STREAM_ID

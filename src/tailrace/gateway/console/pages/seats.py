@@ -20,9 +20,9 @@ from tailrace.gateway.console.retirements import retirement_warnings
 from tailrace.gateway.console.submissions import Result, Submission
 from tailrace.gateway.http.addresses import own_address
 from tailrace.gateway.http.responses import status_of
-from tailrace.gateway.ledger.lookup import running_by_seat
-from tailrace.gateway.ledger.reports import usage_by
-from tailrace.gateway.ledger.selection import Selection
+from tailrace.gateway.ledger.reading.lookup import running_by_seat
+from tailrace.gateway.ledger.reading.reports import usage_by
+from tailrace.gateway.ledger.reading.selection import Selection
 from tailrace.gateway.ledger.totals import held_by_batches
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.paging import WHOLE, Page

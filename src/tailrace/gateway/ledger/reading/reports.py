@@ -10,10 +10,10 @@ import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
 from tailrace.billing.prices.money import exact_total
-from tailrace.gateway.ledger.lookup import NO_FILTER, Filter, conditions_of
+from tailrace.gateway.ledger.reading.lookup import NO_FILTER, Filter, conditions_of
+from tailrace.gateway.ledger.reading.selection import Selection, midnight_after, midnight_before
 from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.ledger.rows import pruned_before
-from tailrace.gateway.ledger.selection import Selection, midnight_after, midnight_before
 from tailrace.gateway.ledger.totals import GROUPS, MEASURES, UNTOTALLED, sum_of
 from tailrace.gateway.store.paging import WHOLE, Listing, Page, Row
 from tailrace.gateway.store.tables import keys, requests, seats, session_totals, totals

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from tailrace.gateway.ledger.reports import rows_to_sum
-from tailrace.gateway.ledger.selection import DAY, Selection
+from tailrace.gateway.ledger.reading.reports import rows_to_sum
+from tailrace.gateway.ledger.reading.selection import DAY, Selection
 from tailrace.gateway.ledger.totals import GROUPS, MEASURES
 from tailrace.gateway.store.tables import requests, seats
 from tailrace.protocol.message.usage import Tokens
