@@ -35,6 +35,7 @@ def test_the_record_of_a_complete_request(gateway, upstream):
     exact = {"model": "claude-sonnet-5", "estimated": False, "fallback_rate": False}
     assert answer.record == {
         "batch": None,
+        "cache_miss": None,
         "id": answer.headers["tailrace-request-id"],
         "created_at": ANY,
         "seat": "web-app",

@@ -6,18 +6,21 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
+from tailrace.gateway.ledger.cache_miss import CacheMiss
 from tailrace.gateway.ledger.record import Record
 from tailrace.protocol.message.usage import Tokens
 from tailrace.text import spreadsheet_cell
 
 Row = Mapping[str, Any]
 
+_CACHE_MISS_COLUMNS = {f"cache_miss_{field}": field for field in CacheMiss.__struct_fields__}
 COUNT_COLUMNS = [*Tokens.__struct_fields__, "estimated"]
 RECORD_COLUMNS = [
     *("id", "created_at", "seat", "key_id", "session_id", "requested_model", "model", "stream", "recovery"),
     *("outcome", "status", "stop_reason", "error_type", "error_message", "repairs", "approximate", *COUNT_COLUMNS),
     *("cost_usd", "first_token_ms", "duration_ms", "resumable", "estimated_cost_usd", "recovery_cost_usd"),
     *("upstream", "batch_id"),
+    *_CACHE_MISS_COLUMNS,
 ]
 
 
@@ -30,6 +33,7 @@ def record_as_row(record: Record) -> Row:
         "batch_id": record.batch and record.batch.id,
         "error_type": error and error.type,
         "error_message": error and error.message,
+        **{column: getattr(record.cache_miss, field, None) for column, field in _CACHE_MISS_COLUMNS.items()},
     }
 
 

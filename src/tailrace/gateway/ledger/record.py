@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tailrace.billing.metering.attempt import RecordedError
+from tailrace.gateway.ledger.cache_miss import CacheMiss
 from tailrace.gateway.ledger.priced_attempt import PricedAttempt
 from tailrace.gateway.store.paging import Row, columns_of
 from tailrace.protocol.message.api_error import STATUS_OF_TYPE
@@ -69,6 +70,7 @@ class Record(msgspec.Struct, kw_only=True):
     duration_ms: int | None = None
     attempts: list[PricedAttempt] = []
     batch: RecordedBatch | None = None
+    cache_miss: CacheMiss | None = None
 
     @property
     def finished_early(self) -> bool:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tailrace.protocol.message.usage import Tokens
 
-REVISION = "0013"
+REVISION = "0014"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """These columns hold exact decimals as text. They are null in a record from before requests were priced."""
@@ -119,6 +119,8 @@ requests = sa.Table(
     sa.Column("totalled", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("epoch", sa.Integer, nullable=False, server_default="0"),
     sa.Column("batch", sa.JSON(none_as_null=True)),
+    sa.Column("cache_miss", sa.JSON(none_as_null=True)),
+    sa.Index("ix_requests_cache_misses", "created_at", **_only_where("cache_miss IS NOT NULL")),
     sa.Index("ix_requests_of_seat", "seat_id", "created_at"),
     # The first column looks needless, but makes the planner choose this index over the others.
     sa.Index(
