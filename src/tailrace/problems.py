@@ -21,6 +21,10 @@ class BadValue(BadInput):
         self.field, self.reason = field, reason
 
 
+class Forbidden(Problem):
+    """The caller's role does not allow it."""
+
+
 class NotFound(Problem):
     """There is no such seat, key or token."""
 

@@ -9,9 +9,11 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from tailrace.gateway.accounts.roles import Operator, Permission
 from tailrace.gateway.accounts.secret import new_secret
 from tailrace.gateway.admin.seat_rules import SeatRules
 from tailrace.gateway.store.paging import Listing, Page
+from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.gateway.store.tables import audit, new_id
 
 
@@ -36,6 +38,15 @@ class AdminTransaction:
     """What the changes do that the operator may not have meant. Every front end shows these."""
     make_secret: Callable[[str], str] = new_secret
     """Makes the secret of a new key or token from its prefix."""
+    operator: Operator | None = None
+    """Who is calling the console or the admin API. A command has none, and may do everything."""
+    scope: Scope = EVERYTHING
+    """What the changes may touch. Anything else must seem not to exist."""
+
+    def require(self, permission: Permission) -> None:
+        """Check a permission that one field needs, beyond the route's own."""
+        if self.operator:
+            self.operator.scope_of(permission)
 
     def audit(self, action: str, subject: str, before: Mapping[str, object], after: Mapping[str, object]) -> None:
         """Add an entry with the fields that differ between `before` and `after`, if any do."""

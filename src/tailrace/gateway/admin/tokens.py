@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import sqlalchemy as sa
 
+from tailrace.gateway.accounts.roles import Operator, Role
 from tailrace.gateway.accounts.secret import ADMIN_PREFIX, digest_of, issue, new_secret, row_named, row_with_digest
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, read_fields, read_label
@@ -26,8 +27,8 @@ class AdminToken(msgspec.Struct, frozen=True):
     revoked_at: datetime | None
 
     @property
-    def as_actor(self) -> str:
-        return f"{self.id} ({self.name})" if self.name else self.id
+    def operator(self) -> Operator:
+        return Operator(f"{self.id} ({self.name})" if self.name else self.id, Role.ADMIN)
 
 
 class NewAdminToken(msgspec.Struct, frozen=True):

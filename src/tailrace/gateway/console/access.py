@@ -1,14 +1,19 @@
-"""Checking admin tokens. The metrics need one, and so does every path under `/tailrace/admin`, known or not."""
+"""Checking admin tokens and permissions.
+
+The metrics need a token, and so does every path under `/tailrace/admin`, known or not. Each of the operator's routes
+names its permission with `needs`, and narrows what it reads to `request[SCOPE]`.
+"""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from functools import partial
-from typing import TypeVar
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from tailrace.gateway.accounts.roles import Operator, Permission
 from tailrace.gateway.accounts.secret import ADMIN_PREFIX, digest_of
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.seat_rules import SeatRules
@@ -16,15 +21,52 @@ from tailrace.gateway.admin.tokens import AdminToken, working_token_among
 from tailrace.gateway.http.requests import credentials_in
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
+from tailrace.gateway.store.scope import Scope
 from tailrace.protocol.message.api_error import APIError
 
 ADMIN_PATH = "/tailrace/admin"
-ACTOR = web.RequestKey("operator", str)
-"""Who is calling, as the audit trail names them."""
+OPERATOR = web.RequestKey("operator", Operator)
+SCOPE = web.RequestKey("scope", Scope)
+"""Where the operator has the route's permission."""
 
 # This is well within the ten seconds that Prometheus gives a scrape.
 _SECONDS_FOR_RECHECK = 1
 _T = TypeVar("_T")
+_Handler = TypeVar("_Handler", bound=Callable[..., Awaitable[web.StreamResponse]])
+_PERMISSION = "tailrace_permission"
+
+
+def needs(permission: Permission) -> Callable[[_Handler], _Handler]:
+    """Make a handler refuse an operator who lacks the permission. Its last positional argument is the request."""
+
+    def decorate(handler: _Handler) -> _Handler:
+        @wraps(handler)
+        async def checked(*arguments: Any) -> web.StreamResponse:
+            request = arguments[-1]
+            if OPERATOR not in request:
+                raise _refusal(request)
+            request[SCOPE] = request[OPERATOR].scope_of(permission)
+            return await handler(*arguments)
+
+        setattr(checked, _PERMISSION, permission)
+        return cast(_Handler, checked)
+
+    return decorate
+
+
+def needs_no_permission(handler: _Handler) -> _Handler:
+    """For the routes that sign in and out."""
+    setattr(handler, _PERMISSION, None)
+    return handler
+
+
+def check_routes_name_permissions(app: web.Application) -> None:
+    """Keep the gateway from starting with one of the operator's routes left open by mistake."""
+    for route in app.router.routes():
+        path = f"{route.resource.canonical if route.resource else ''}/"
+        is_operators = path.startswith((f"{ADMIN_PATH}/", "/console/")) and not path.startswith("/console/static/")
+        if is_operators and not hasattr(route.handler, _PERMISSION):
+            raise TypeError(f"{route.method} {path[:-1]} names no permission; decorate its handler with `needs`")
 
 
 def admin_only(store: Store) -> Middleware:
@@ -33,7 +75,7 @@ def admin_only(store: Store) -> Middleware:
         if f"{request.path}/".startswith(f"{ADMIN_PATH}/"):
             if not (token := await working_token(store, credentials_in(request))):
                 raise _refusal(request)
-            request[ACTOR] = token.as_actor
+            request[OPERATOR] = token.operator
         return await handler(request)
 
     return check
@@ -72,8 +114,11 @@ class CachedAdminCheck:
 async def run_as_actor(
     request: web.Request, store: Store, rules: SeatRules, action: Callable[[AdminTransaction], _T]
 ) -> _T:
-    """Run an action in one transaction, which the audit trail puts down to the request's admin token."""
-    return await store.write(lambda connection: action(AdminTransaction(request[ACTOR], connection, rules)))
+    """Run an action in one transaction, which the audit trail puts down to the request's operator."""
+    operator, scope = request[OPERATOR], request[SCOPE]
+    return await store.write(
+        lambda connection: action(AdminTransaction(operator.name, connection, rules, operator=operator, scope=scope))
+    )
 
 
 async def working_token(store: Store, credentials: Iterable[str]) -> AdminToken | None:

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from tailrace.gateway.accounts.keys import find_key
 from tailrace.gateway.accounts.limits.admission import Admission
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat, find_seat, list_seats
 from tailrace.gateway.admin import captures, keys, reports, seats, tokens
 from tailrace.gateway.admin.audit import AdminTransaction, list_audit
@@ -20,7 +21,12 @@ from tailrace.gateway.admin.prices import price_report
 from tailrace.gateway.admin.request_ids import record_named
 from tailrace.gateway.admin.seat_rules import SeatRules
 from tailrace.gateway.captures.queries import list_captures
-from tailrace.gateway.console.access import ACTOR, ADMIN_PATH, run_as_actor
+from tailrace.gateway.console.access import (
+    ADMIN_PATH,
+    OPERATOR,
+    needs,
+    run_as_actor,
+)
 from tailrace.gateway.console.downloads import capture_response
 from tailrace.gateway.http.queries import page_of, paged_query_of, query_of
 from tailrace.gateway.http.requests import read_fields_of
@@ -79,50 +85,62 @@ class AdminAPI:
         ]
         return [web.route(method, ADMIN_PATH + path, handler) for method, path, handler in routes]
 
+    @needs(Permission.READ_REPORTS)
     async def _seats(self, request: web.Request) -> web.Response:
         page, _ = paged_query_of(request)
         found = await self._store.report(lambda connection: page_of(list_seats(connection, page)))
         return encoded_response(found | {"data": await self._shown(found["data"])})
 
+    @needs(Permission.READ_REPORTS)
     async def _seat(self, request: web.Request) -> web.Response:
         query_of(request)
         seat = await self._store.read(partial(find_seat, typed_name=request.match_info["id"]))
         return await self._one_seat(request, seat)
 
+    @needs(Permission.MANAGE_SEATS)
     async def _create_seat(self, request: web.Request) -> web.Response:
         return await self._one_seat(request, await self._run(request, seats.create_seat), 201)
 
+    @needs(Permission.MANAGE_SEATS)
     async def _change_seat(self, request: web.Request) -> web.Response:
         return await self._one_seat(request, await self._run_on(request, seats.change_seat))
 
+    @needs(Permission.MANAGE_SEATS)
     async def _delete_seat(self, request: web.Request) -> web.Response:
         delete = partial(seats.delete_seat, given=query_of(request, "revoke_keys"))
         name, kept_as = await self._run_without_fields(request, delete, "revoke_keys")
         return encoded_response({"name": name, "kept_as": kept_as} if kept_as else {"name": name})
 
+    @needs(Permission.READ_REPORTS)
     async def _keys(self, request: web.Request) -> web.Response:
         page, query = paged_query_of(request, "seat")
         return await self._report(
             lambda connection: page_of(keys.keys_of(connection, query.get("seat"), page), keys.show_key)
         )
 
+    @needs(Permission.READ_REPORTS)
     async def _key(self, request: web.Request) -> web.Response:
         query_of(request)
         return await self._report(lambda connection: keys.show_key(find_key(connection, request.match_info["id"])))
 
+    @needs(Permission.MANAGE_SEATS)
     async def _create_key(self, request: web.Request) -> web.Response:
         return encoded_response(await self._run(request, keys.create_key), 201)
 
+    @needs(Permission.MANAGE_SEATS)
     async def _change_key(self, request: web.Request) -> web.Response:
         return _with_warnings(request, keys.show_key(await self._run_on(request, keys.change_key)))
 
+    @needs(Permission.MANAGE_SEATS)
     async def _rotate_key(self, request: web.Request) -> web.Response:
         _, new = await self._run_on(request, keys.rotate_key)
         return _with_warnings(request, msgspec.structs.asdict(new), 201)
 
+    @needs(Permission.MANAGE_SEATS)
     async def _revoke_key(self, request: web.Request) -> web.Response:
         return _with_warnings(request, keys.show_key(await self._run_without_fields(request, keys.revoke_key)))
 
+    @needs(Permission.READ_REPORTS)
     async def _usage(self, request: web.Request) -> web.Response:
         page, query = paged_query_of(request, "by", "seat", "since", "until")
         by = reports.read_grouping(query.pop("by", "seat"))
@@ -130,6 +148,7 @@ class AdminAPI:
             lambda connection: reports.usage_report(connection, reports.read_selection(connection, query), by, page)
         )
 
+    @needs(Permission.READ_REPORTS)
     async def _records(self, request: web.Request) -> web.Response:
         page, query = paged_query_of(request, *reports.SEARCH_FIELDS)
 
@@ -140,43 +159,54 @@ class AdminAPI:
 
         return await self._report(search)
 
+    @needs(Permission.READ_REPORTS)
     async def _record(self, request: web.Request) -> web.Response:
         query_of(request)
         return encoded_response(await record_named(self._ledger, request.match_info["id"]))
 
+    @needs(Permission.READ_REPORTS)
     async def _reads(self, request: web.Request) -> web.Response:
         query_of(request)
         record = await record_named(self._ledger, request.match_info["id"])
         return encoded_response({"data": await self._ledger.reads.of(record.id)})
 
+    @needs(Permission.USE_CAPTURES)
     async def _captures(self, request: web.Request) -> web.Response:
         return await self._list(request, list_captures)
 
+    @needs(Permission.USE_CAPTURES)
     async def _export_capture(self, request: web.Request) -> web.Response:
         attempt = read_fields(query_of(request, "attempt"), {"attempt": read_count}).get("attempt")
-        return await capture_response(self._store, request[ACTOR], request.match_info["id"], attempt)
+        return await capture_response(self._store, request[OPERATOR].name, request.match_info["id"], attempt)
 
+    @needs(Permission.USE_CAPTURES)
     async def _delete_captures(self, request: web.Request) -> web.Response:
         return encoded_response({"data": await self._run_without_fields(request, captures.delete_captures)})
 
+    @needs(Permission.MANAGE_GATEWAY)
     async def _prune(self, request: web.Request) -> web.Response:
         query_of(request)
         given = await read_fields_of(request, self._settings)
-        return encoded_response(await asyncio.to_thread(pruning.prune, self._store, request[ACTOR], given))
+        return encoded_response(await asyncio.to_thread(pruning.prune, self._store, request[OPERATOR].name, given))
 
+    @needs(Permission.READ_REPORTS)
     async def _show_prices(self, request: web.Request) -> web.Response:
         query_of(request)
         return encoded_response(price_report(self._configuration.now.prices, self._settings))
 
+    @needs(Permission.MANAGE_ACCESS)
     async def _tokens(self, request: web.Request) -> web.Response:
         return await self._list(request, tokens.list_admin_tokens)
 
+    @needs(Permission.MANAGE_ACCESS)
     async def _create_token(self, request: web.Request) -> web.Response:
         return encoded_response(await self._run(request, tokens.create_admin_token), 201)
 
+    @needs(Permission.MANAGE_ACCESS)
     async def _revoke_token(self, request: web.Request) -> web.Response:
         return encoded_response(await self._run_without_fields(request, tokens.revoke_admin_token))
 
+    @needs(Permission.READ_AUDIT)
     async def _audit(self, request: web.Request) -> web.Response:
         return await self._list(request, list_audit)
 

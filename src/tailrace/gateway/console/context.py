@@ -11,24 +11,28 @@ from aiohttp import web
 
 from tailrace._version import __version__
 from tailrace.billing.prices.price_list import Prices
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.secret import new_secret
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.seat_rules import SeatRules
-from tailrace.gateway.console.access import ACTOR, run_as_actor
+from tailrace.gateway.console.access import (
+    OPERATOR,
+    run_as_actor,
+)
 from tailrace.gateway.console.formats import FILTERS
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.upstream.rate_limits import RateLimits
-from tailrace.problems import BadInput, BadValue, Conflict, NotFound, Problem
+from tailrace.problems import BadInput, BadValue, Conflict, Forbidden, NotFound, Problem
 from tailrace.recovery.shared.health import UpstreamHealth
 from tailrace.text import one_line
 
 FORM = web.RequestKey("form", dict[str, str])
 CSRF = web.RequestKey("csrf", str)
 """The token that a form must send back, to prove that it came from the console."""
-USER_ERRORS = BadInput, NotFound, Conflict
+USER_ERRORS = BadInput, Forbidden, NotFound, Conflict
 
 _EXAMPLE_MODEL = "claude-sonnet-5-6"
 _T = TypeVar("_T")
@@ -84,10 +88,12 @@ class ConsoleContext:
         return SeatRules.of_gateway(self.settings, self.prices)
 
     async def render(self, request: web.Request, template: str, status: int = 200, /, **values: Any) -> web.Response:
+        operator = request.get(OPERATOR)
         values = {
             "link": lambda path="", **query: link(request, path, **query),
             "gateway_root": gateway_root(request),
-            "operator": request.get(ACTOR),
+            "operator": operator,
+            "may": {permission.name.lower(): bool(operator and operator.may(permission)) for permission in Permission},
             "csrf": request.get(CSRF, ""),
             "page_id": new_secret(""),
             "demo": self.demo is not None,

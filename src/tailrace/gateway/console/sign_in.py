@@ -11,7 +11,11 @@ from aiohttp.typedefs import Handler
 
 from tailrace.gateway.accounts.secret import ADMIN_PREFIX, digest_of, new_secret
 from tailrace.gateway.admin.tokens import SESSION_LIFETIME, begin_session, end_session, token_of_session
-from tailrace.gateway.console.access import ACTOR, working_token
+from tailrace.gateway.console.access import (
+    OPERATOR,
+    needs_no_permission,
+    working_token,
+)
 from tailrace.gateway.console.context import CSRF, FORM, ConsoleContext, link, see_other
 from tailrace.gateway.http.addresses import came_over_https
 from tailrace.gateway.http.requests import SMALL_BODY, credentials_in, read_body
@@ -49,7 +53,7 @@ class SignIn:
                 token = await self._context.store.read(partial(token_of_session, secret))
             if not token:
                 return await self._ask_to_sign_in(request)
-            request[ACTOR], request[CSRF] = token.as_actor, _csrf_for(secret) if secret else ""
+            request[OPERATOR], request[CSRF] = token.operator, _csrf_for(secret) if secret else ""
             if request.method not in ("GET", "HEAD"):
                 await self._read_form(request, secret)
         return await handler(request)
@@ -86,6 +90,7 @@ class SignIn:
             response.set_cookie(name, cookie, httponly=True, samesite="Lax", secure=came_over_https(request))
         return response
 
+    @needs_no_permission
     async def _sign_in_by_form(self, request: web.Request) -> web.Response:
         await self._read_form(request, request.cookies.get(_pre_session_cookie(request), ""))
         typed, then = request[FORM].get("token", "").strip().strip("\"'"), request[FORM].get("then", "")
@@ -98,6 +103,7 @@ class SignIn:
         )
         return await self._form(request, problem, then)
 
+    @needs_no_permission
     async def _sign_in_by_link(self, request: web.Request) -> web.Response:
         demo, code = self._context.demo, request.query.get("code")
         if demo and code and (token_id := demo.redeem(code)):
@@ -120,6 +126,7 @@ class SignIn:
         response = see_other(link(request) + (then if _PAGE.fullmatch(then) else ""))
         return _with_cookie(request, response, await self._cookie_name(), secret, int(SESSION_LIFETIME.total_seconds()))
 
+    @needs_no_permission
     async def _sign_out(self, request: web.Request) -> web.Response:
         await self._context.store.write(partial(end_session, await self._session_in(request)))
         return _with_cookie(request, see_other(link(request)), await self._cookie_name(), "", 0)

@@ -20,7 +20,7 @@ from tailrace.gateway.accounts.keys import Key, key_with_digest
 from tailrace.gateway.accounts.secret import KEY_PREFIX, derived_secret, digest_of, new_secret
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.tokens import SESSION_LIFETIME
-from tailrace.gateway.console.access import ACTOR
+from tailrace.gateway.console.access import OPERATOR
 from tailrace.gateway.console.context import CSRF, FORM
 from tailrace.gateway.store.paging import Row
 from tailrace.gateway.store.tables import console_forms
@@ -50,7 +50,7 @@ class Submission:
         # The fields count too, since Back can bring up a page that was sent, to be filled in anew.
         self._ticket = digest_of(json.dumps([page_id, request.path, self.fields]))
         self._tickets = [self._ticket, *shown[:_MAX_SHOWN]]
-        self._session = request[ACTOR], request[CSRF]
+        self._session = request[OPERATOR].name, request[CSRF]
 
     def act_once(self, transaction: AdminTransaction, action: Callable[[AdminTransaction], Result]) -> Result:
         connection, seed, now = transaction.connection, self._seed(self._ticket), datetime.now(UTC)

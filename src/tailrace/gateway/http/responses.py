@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 from aiohttp import web
 
-from tailrace.problems import BadInput, Conflict, NotFound, Problem
+from tailrace.problems import BadInput, Conflict, Forbidden, NotFound, Problem
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.wire.strict_json import dumps
 
@@ -16,7 +16,7 @@ STREAM_HEADERS = {
 }
 JSON_HEADERS = {"Content-Type": "application/json", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
-_STATUSES = {BadInput: 400, NotFound: 404, Conflict: 409}
+_STATUSES = {BadInput: 400, Forbidden: 403, NotFound: 404, Conflict: 409}
 _CONTENT_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml", "ts": "text/plain"}
 _FILE_HEADERS = {"Cache-Control": "max-age=300", "X-Content-Type-Options": "nosniff"}
 

@@ -18,7 +18,10 @@ from tailrace.gateway.api.routes import Routes
 from tailrace.gateway.batches.accounting import BatchAccounting
 from tailrace.gateway.batches.metering import BatchMetering
 from tailrace.gateway.captures.store import CaptureStore
-from tailrace.gateway.console.access import admin_only
+from tailrace.gateway.console.access import (
+    admin_only,
+    check_routes_name_permissions,
+)
 from tailrace.gateway.console.admin_api import AdminAPI
 from tailrace.gateway.console.app import console_app
 from tailrace.gateway.console.context import ConsoleContext, Demo
@@ -85,6 +88,7 @@ async def serving(
         reloader = Reloader(source, configuration, services, telemetry.metrics, shared.node)
         app.add_routes([reloader.route()])
         app.add_routes(BatchRoutes(services, batch_accounting, batch_metering).table())
+        check_routes_name_permissions(app)
         url = await start(listening_with_limits(app, configuration))
         # These run before the server stops, since it waits for the open responses to end.
         stack.callback(streams.disconnect_remote_readers)

@@ -9,11 +9,16 @@ import msgspec
 import sqlalchemy as sa
 from aiohttp import web
 
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.model_names import settings_warnings
 from tailrace.gateway.admin.seat_rules import SeatRules, save_seat_rules
 from tailrace.gateway.captures.masking import Mask
-from tailrace.gateway.console.access import ACTOR, ADMIN_PATH
+from tailrace.gateway.console.access import (
+    ADMIN_PATH,
+    OPERATOR,
+    needs,
+)
 from tailrace.gateway.http.queries import query_of
 from tailrace.gateway.http.requests import read_fields_of
 from tailrace.gateway.http.responses import encoded_response
@@ -78,12 +83,13 @@ class Reloader:
             _log_report(report)
             return report
 
+    @needs(Permission.MANAGE_GATEWAY)
     async def _answer(self, request: web.Request) -> web.Response:
         query_of(request)
         if await read_fields_of(request, self._configuration.now.settings):
             raise BadInput("this route takes no fields; it reads the gateway's own settings file")
         # A caller that leaves must not stop a reload between its effect and its report.
-        report = await asyncio.shield(self.reload(request[ACTOR]))
+        report = await asyncio.shield(self.reload(request[OPERATOR].name))
         if report.error:
             raise BadInput(_failure(report))
         shown = msgspec.structs.asdict(report)

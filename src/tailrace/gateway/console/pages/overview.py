@@ -9,8 +9,10 @@ import sqlalchemy as sa
 from aiohttp import web
 
 from tailrace.gateway.accounts.keys import count_active_keys
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.admin.model_names import settings_warnings
 from tailrace.gateway.console import formats
+from tailrace.gateway.console.access import needs
 from tailrace.gateway.console.charts import stacked
 from tailrace.gateway.console.context import ConsoleContext
 from tailrace.gateway.console.health import upstream_status
@@ -34,6 +36,7 @@ class Overview:
     def table(self) -> list[web.RouteDef]:
         return [web.get("", self._page), web.get("/", self._page), web.get("/now", self._now)]
 
+    @needs(Permission.READ_REPORTS)
     async def _page(self, request: web.Request) -> web.Response:
         if (period := request.query.get("period", "30d")) not in _PERIODS:
             raise BadValue("period", f"expected one of {', '.join(_PERIODS)}")
@@ -46,6 +49,7 @@ class Overview:
         settings, known_models = self._context.settings, self._context.seat_rules.models
         return [*retirement_warnings(connection, settings), *settings_warnings(connection, settings, known_models)]
 
+    @needs(Permission.READ_REPORTS)
     async def _now(self, request: web.Request) -> web.Response:
         return await self._context.render(request, "now", **await self._current_activity())
 

@@ -5,10 +5,12 @@ import asyncio
 import msgspec
 from aiohttp import web
 
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.tokens import TokenPermissions, create_token
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import read_count, read_fields, read_text
 from tailrace.gateway.admin.keys import PLAYGROUND_SEAT, playground_key_id
+from tailrace.gateway.console.access import needs
 from tailrace.gateway.console.context import FORM, ConsoleContext
 from tailrace.gateway.http.responses import encoded_response
 from tailrace.gateway.ledger.open_record import OpenRecord
@@ -28,6 +30,7 @@ class Playground:
         cut = [web.post("/playground/cut", self._cut)] if self._context.demo else []
         return [web.get("/playground", self._page), web.post("/playground/token", self._token), *cut]
 
+    @needs(Permission.USE_PLAYGROUND)
     async def _page(self, request: web.Request) -> web.Response:
         context = self._context
         about = {"model": context.example_model, "models": context.prices.models, "seat": PLAYGROUND_SEAT}
@@ -37,6 +40,7 @@ class Playground:
             request, "playground", **about, modes=Mode, mode=context.settings.recovery, silence=silence
         )
 
+    @needs(Permission.USE_PLAYGROUND)
     async def _token(self, request: web.Request) -> web.Response:
         permissions = _permissions_in(request[FORM])
 
@@ -46,6 +50,7 @@ class Playground:
 
         return encoded_response({"token": await self._context.run_action(request, create)})
 
+    @needs(Permission.USE_PLAYGROUND)
     async def _cut(self, request: web.Request) -> web.Response:
         record, demo = self._context.ledger.live_record(request[FORM].get("id", "")), self._context.demo
         attempts = record.snapshot().attempts if record else []

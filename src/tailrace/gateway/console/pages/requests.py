@@ -6,12 +6,13 @@ import sqlalchemy as sa
 from aiohttp import web
 
 from tailrace.gateway.accounts.keys import find_key
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import seat_names, seat_with_id
 from tailrace.gateway.accounts.secret import KEY_PREFIX
 from tailrace.gateway.admin.reports import SEARCH_FIELDS, pruning_in_words, read_search
 from tailrace.gateway.admin.request_ids import record_named
 from tailrace.gateway.captures.queries import list_captures
-from tailrace.gateway.console.access import ACTOR
+from tailrace.gateway.console.access import OPERATOR, needs
 from tailrace.gateway.console.context import USER_ERRORS, ConsoleContext, filled_in, in_words, link, see_other
 from tailrace.gateway.console.downloads import capture_response, records_response
 from tailrace.gateway.console.explanation import explain_rate, explain_reads, explain_record
@@ -41,6 +42,7 @@ class Requests:
             web.get(f"{_REQUEST}/captures/{{attempt:[0-9]{{1,4}}}}", self._capture, allow_head=False),
         ]
 
+    @needs(Permission.READ_REPORTS)
     async def _list(self, request: web.Request) -> web.Response:
         """The Export buttons come here too, so that an export has the form's filters, and its faults are shown."""
         search = filled_in(query_of(request, *SEARCH_FIELDS, "after", "export"))
@@ -63,10 +65,12 @@ class Requests:
             request, "requests", values.pop("status", 200), after=after, export=export, **suggested, **values
         )
 
+    @needs(Permission.READ_REPORTS)
     async def _export(self, request: web.Request) -> web.StreamResponse:
         search = filled_in(query_of(request, *SEARCH_FIELDS))
         return await records_response(request, self._context.store, search, request.match_info["format"])
 
+    @needs(Permission.READ_REPORTS)
     async def _request(self, request: web.Request) -> web.Response:
         record = await record_named(self._context.ledger, request.match_info["id"])
         reads = await self._context.ledger.reads.of(record.id) if record.resumable else []
@@ -89,9 +93,10 @@ class Requests:
 
         return await self._context.render(request, "request", **await self._context.store.report(read))
 
+    @needs(Permission.USE_CAPTURES)
     async def _capture(self, request: web.Request) -> web.Response:
         request_id, attempt = request.match_info["id"], int(request.match_info["attempt"])
-        return await capture_response(self._context.store, request[ACTOR], request_id, attempt)
+        return await capture_response(self._context.store, request[OPERATOR].name, request_id, attempt)
 
 
 def _results(connection: sa.Connection, search: dict[str, str], after: str | None) -> dict[str, Any]:

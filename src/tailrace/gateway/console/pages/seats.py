@@ -10,10 +10,12 @@ from aiohttp import web
 from tailrace.gateway.accounts.key_rules import Resumable
 from tailrace.gateway.accounts.keys import list_keys
 from tailrace.gateway.accounts.limits.seat_limits import Limits, Period
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat, list_seats
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.model_names import model_warnings, refused_alias_warnings
 from tailrace.gateway.admin.seats import show_seat
+from tailrace.gateway.console.access import needs
 from tailrace.gateway.console.context import FORM, USER_ERRORS, ConsoleContext, in_words, link, see_other
 from tailrace.gateway.console.pages.seat_forms import FORMS, NOTICES, SEAT_LABELS, address_of, create_seat, seat_at
 from tailrace.gateway.console.retirements import retirement_warnings
@@ -47,7 +49,11 @@ class Seats:
             web.post(f"{_SEAT}/{{form:{'|'.join(FORMS)}}}", self._change),
         ]
 
-    async def _list(self, request: web.Request, status: int = 200, problem: str | None = None) -> web.Response:
+    @needs(Permission.READ_REPORTS)
+    async def _list(self, request: web.Request) -> web.Response:
+        return await self._show_list(request)
+
+    async def _show_list(self, request: web.Request, status: int = 200, problem: str | None = None) -> web.Response:
         search, page = request.query.get("q", ""), Page(_SEATS_ON_A_PAGE, request.query.get("after"))
 
         def read(connection: sa.Connection) -> dict[str, Any]:
@@ -59,15 +65,20 @@ class Seats:
         values |= {"problem": problem, "notice": _notice_in(request), "search": search, "typed": request.get(FORM, {})}
         return await self._context.render(request, "seats", status, periods=Period, labels=SEAT_LABELS, **values)
 
+    @needs(Permission.MANAGE_SEATS)
     async def _create(self, request: web.Request) -> web.Response:
         submission = Submission(request)
         try:
             result = await self._act(request, submission, lambda changing: create_seat(changing, submission.fields))
         except USER_ERRORS as problem:
-            return await self._list(request, status_of(problem), in_words(problem, SEAT_LABELS))
+            return await self._show_list(request, status_of(problem), in_words(problem, SEAT_LABELS))
         return see_other(link(request, result.page, done=result.notice))
 
-    async def _seat(self, request: web.Request, status: int = 200, **outcome: Any) -> web.Response:
+    @needs(Permission.READ_REPORTS)
+    async def _seat(self, request: web.Request) -> web.Response:
+        return await self._show_seat(request)
+
+    async def _show_seat(self, request: web.Request, status: int = 200, **outcome: Any) -> web.Response:
         address = request.match_info["address"]
         settings = self._context.settings
         values = await self._context.store.report(lambda connection: _seat_details(connection, address, settings))
@@ -86,6 +97,7 @@ class Seats:
         }
         return await self._context.render(request, "seat", status, **values | outcome)
 
+    @needs(Permission.MANAGE_SEATS)
     async def _change(self, request: web.Request) -> web.Response:
         submission, name, store = Submission(request), request.match_info["form"], self._context.store
 
@@ -98,11 +110,11 @@ class Seats:
         except USER_ERRORS as problem:
             refusal = {"problem": in_words(problem, FORMS[name].labels), "typed": {name: submission.fields}}
             new_keys = await store.read(submission.new_keys)
-            return await self._seat(request, status_of(problem), new_keys=new_keys, **refusal)
+            return await self._show_seat(request, status_of(problem), new_keys=new_keys, **refusal)
         # A redirect could carry neither of these.
         if (new_keys := await store.read(submission.new_keys)) or result.warnings:
             notice = NOTICES.get(result.notice or "")
-            return await self._seat(request, notice=notice, warnings=result.warnings, new_keys=new_keys)
+            return await self._show_seat(request, notice=notice, warnings=result.warnings, new_keys=new_keys)
         return see_other(link(request, result.page, done=result.notice))
 
     async def _act(
