@@ -16,6 +16,7 @@ from typing import NoReturn, TextIO
 from cyclopts import App, Parameter
 
 from tailrace._version import __version__
+from tailrace.cli.options.flags import flag_of
 from tailrace.cli.output.messages import note
 from tailrace.problems import BadValue, Problem
 
@@ -27,7 +28,9 @@ app = App(
 )
 app.command("tailrace.cli.serve:serve", help="Run the gateway.")
 app.command("tailrace.cli.keys:keys", help="Create, list, change, revoke and rotate keys.")
-app.command("tailrace.cli.seats:seats", help="Create and list seats, set their limits and suspend them.")
+app.command("tailrace.cli.accounts.seats:seats", help="Create and list seats, set their limits and suspend them.")
+app.command("tailrace.cli.accounts.teams:teams", help="Group seats into teams that share a budget.")
+app.command("tailrace.cli.accounts.budget:budget", help="Set and show the overall budget.")
 app.command("tailrace.cli.reports:usage", help="Show totals from the ledger.")
 app.command("tailrace.cli.reports:requests", help="Show records from the ledger, newest first.")
 app.command("tailrace.cli.reports:prune", help="Delete old records. The totals stay.")
@@ -41,8 +44,6 @@ app.command("tailrace.cli.doctor:doctor", help="Check that streams get here from
 app.command("tailrace.cli.ask.command:ask", help="Stream an answer in the terminal.")
 app.command("tailrace.cli.inspect.command:inspect", help="Check a captured stream.")
 app.command("tailrace.cli.simulate:simulate", help="Run a fake Claude API that breaks on request.")
-
-_FLAG_OF_FIELD = {"budget_usd": "budget", "expires_at": "expires", "forbidden_recovery": "forbid-recovery"}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -86,5 +87,5 @@ def _null_output() -> TextIO:
 
 def _with_flag_name(problem: Problem) -> str:
     if isinstance(problem, BadValue):
-        return f"--{_FLAG_OF_FIELD.get(problem.field, problem.field.replace('_', '-'))}: {problem.reason}"
+        return f"{flag_of(problem.field)}: {problem.reason}"
     return str(problem)

@@ -6,11 +6,12 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from msgspec.structs import asdict
 
+from tailrace.cli.accounts.limits import limits_in_words
 from tailrace.cli.options.data import DataOptions, given
 from tailrace.cli.output.messages import note
 from tailrace.cli.output.tables import Output, print_rows
 from tailrace.gateway.accounts.keys import NewKey, find_key
-from tailrace.gateway.accounts.seats import seat_with_id, similar_name
+from tailrace.gateway.accounts.seats import find_seat, seat_with_id, similar_name
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.keys import KEY_COLUMNS, change_key, create_key, keys_of, revoke_key, rotate_key, show_key
 from tailrace.gateway.store.paging import WHOLE
@@ -60,7 +61,12 @@ _NO_SETTINGS = KeySettings()
 
 @keys.command
 def create(
-    *, seat: str, settings: KeySettings = _NO_SETTINGS, json: bool = False, data: DataOptions = DataOptions()
+    *,
+    seat: str,
+    team: str | None = None,
+    settings: KeySettings = _NO_SETTINGS,
+    json: bool = False,
+    data: DataOptions = DataOptions(),
 ) -> None:
     """Make a key. It is shown once.
 
@@ -68,16 +74,21 @@ def create(
     ----------
     seat
         The person or application that will use it. A new name makes a new seat, unless refuse_unknown_seats is set.
+    team
+        The team of a new seat, which starts with the limits that the team gives its new seats.
     json
         Print the key, its id, its seat and whether that is new as JSON.
     """
     with data.making_seat_if_new() as transaction:
-        new = create_key(transaction, {"seat": seat} | settings.as_fields())
+        new = create_key(transaction, given(seat=seat, team=team) | settings.as_fields())
         remarks = _remarks_on(transaction, new.id)
         similar = similar_name(transaction.connection, new.seat) if new.seat_created else None
+        its_seat = find_seat(transaction.connection, new.seat)
     _show_once(new, remarks, data, as_json=json)
     if new.seat_created:
-        note(f"A new seat, {new.seat}, was made for it, with no budget. `tailrace seats set` gives it limits.")
+        where = f" in team {its_seat.team_name}" if its_seat.team else ""
+        advice = "" if its_seat.team else " `tailrace seats set` gives it limits."
+        note(f"A new seat, {new.seat}, was made for it{where}, with {limits_in_words(its_seat.limits)}.{advice}")
     if similar:
         note(f"If you meant the seat {similar}, undo this with `tailrace keys revoke {new.id}`.")
 

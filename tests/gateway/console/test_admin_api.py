@@ -39,6 +39,10 @@ def test_a_seat_from_its_making_to_its_spending(admin, upstream):
     assert changed == admin.get(f"seats/{quote(name, safe='')}")
     assert changed in admin.all("seats", limit=7)
     assert changed == {
+        "team": None,
+        "budget_rule": "strict",
+        "end_user_budget_usd": None,
+        "end_user_rpm": None,
         "name": name,
         "created_at": ANY,
         "active_keys": 1,

@@ -45,7 +45,7 @@ class NewKey(msgspec.Struct, frozen=True):
     id: str
     seat: str
     seat_created: bool = False
-    """Whether its seat was made with it, and so has no limits."""
+    """Whether its seat was made with it."""
 
 
 def create_key(connection: sa.Connection, seat: Seat, secret: str, **columns: Any) -> NewKey:

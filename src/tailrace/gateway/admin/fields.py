@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from tailrace.gateway.accounts.seats import checked_name
+from tailrace.gateway.accounts.names import checked_name
 from tailrace.problems import BadInput, BadValue
 from tailrace.text import one_line
 from tailrace.user_input import advice_on, split_list

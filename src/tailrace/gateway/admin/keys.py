@@ -16,7 +16,8 @@ from tailrace.gateway.accounts.seats import Seat, find_seat, seat_with_id
 from tailrace.gateway.accounts.secret import KEY_PREFIX
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fields, read_label, read_text, read_words
-from tailrace.gateway.admin.seats import ensure_seat, existing_or_new_seat
+from tailrace.gateway.admin.limits.values import read_team_name
+from tailrace.gateway.admin.seats import ensure_seat, existing_or_new_seat, usable_team
 from tailrace.gateway.admin.times import read_expiry, read_overlap
 from tailrace.gateway.store.paging import WHOLE, Listing, Page
 from tailrace.problems import BadInput, Conflict
@@ -32,9 +33,12 @@ _SOON = timedelta(days=7)
 
 
 def create_key(transaction: AdminTransaction, given: Given) -> NewKey:
-    settings = read_fields(given, {"seat": read_text, **_SETTINGS}, "seat")
+    settings = read_fields(given, {"seat": read_text, "team": read_team_name, **_SETTINGS}, "seat")
     _check_rules(asdict(KeyRules()) | settings)
-    seat, is_new = existing_or_new_seat(transaction, settings.pop("seat"))
+    team = settings.pop("team", None)
+    seat, is_new = existing_or_new_seat(transaction, settings.pop("seat"), team)
+    if team and (asked := usable_team(transaction, team)) != seat.team:
+        raise Conflict(f"seat {seat.name} exists, and is not in team {asked.name}; `tailrace seats set` moves it")
     return replace(_create(transaction, seat, settings), seat_created=is_new)
 
 

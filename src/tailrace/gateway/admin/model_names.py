@@ -20,12 +20,12 @@ _FAMILY = re.compile(r"claude-[a-z]+-")
 _SEATS_NAMED = 10
 
 
-def model_warnings(patterns: Sequence[str], known: Collection[str]) -> Iterator[str]:
+def model_warnings(patterns: Sequence[str], known: Collection[str], whose: str = "The seat") -> Iterator[str]:
     unknown = [pattern for pattern in patterns if not _is_known(pattern, known)]
     for typed in _AS_TYPED.findall(" ".join(unknown)):
         yield _unknown_model(typed, known)
     if unknown and len(unknown) == len(patterns):
-        yield "The seat is refused every known model until its list of models is corrected."
+        yield f"{whose} is refused every known model until its list of models is corrected."
 
 
 def model_table_warnings(settings: Settings, known: Collection[str]) -> Iterator[str]:

@@ -48,13 +48,13 @@ class SeatRules:
             saved.upstreams, refuses, [*own.models, *saved.models], [*own.seats_with_aliases, *saved.seats_with_aliases]
         )
 
-    def check_pin(self, names: Sequence[str]) -> None:
+    def check_pin(self, names: Sequence[str], field: str = "upstreams") -> None:
         if self.upstreams is None:
             return
         known = [name.casefold() for name in self.upstreams]
         for name in names:
             if name.casefold() not in known:
-                raise BadValue("upstreams", f"there is none named {name}; {advice_on(name, known, 'upstreams')}")
+                raise BadValue(field, f"there is none named {name}; {advice_on(name, known, 'upstreams')}")
 
 
 def save_seat_rules(settings: Settings, prices: Prices) -> None:

@@ -13,9 +13,11 @@ from tailrace.gateway.accounts.keys import find_key
 from tailrace.gateway.accounts.limits.admission import Admission
 from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat, find_seat, list_seats
-from tailrace.gateway.admin import captures, keys, reports, seats, tokens
+from tailrace.gateway.accounts.teams import Team
+from tailrace.gateway.admin import captures, keys, reports, seats, teams, tokens
 from tailrace.gateway.admin.audit import AdminTransaction, list_audit
 from tailrace.gateway.admin.fields import Given, read_count, read_fields
+from tailrace.gateway.admin.limits.overall_budget import change_overall_budget
 from tailrace.gateway.admin.maintenance import pruning
 from tailrace.gateway.admin.prices import price_report
 from tailrace.gateway.admin.request_ids import record_named
@@ -43,6 +45,7 @@ from tailrace.protocol.gateway_headers import STREAM_ID
 
 _T = TypeVar("_T")
 _SEAT = "/seats/{id:[^/]+}"
+_TEAM = "/teams/{id:[^/]+}"
 _WARNINGS = web.RequestKey("warnings", list[str])
 
 
@@ -63,6 +66,9 @@ class AdminAPI:
             ("GET", _SEAT, self._seat),
             ("PATCH", _SEAT, self._change_seat),
             ("DELETE", _SEAT, self._delete_seat),
+            ("POST", "/teams", self._create_team),
+            ("PATCH", _TEAM, self._change_team),
+            ("PATCH", "/budget", self._change_budget),
             ("GET", "/keys", self._keys),
             ("POST", "/keys", self._create_key),
             ("GET", "/keys/{id}", self._key),
@@ -110,6 +116,18 @@ class AdminAPI:
         delete = partial(seats.delete_seat, given=query_of(request, "revoke_keys"))
         name, kept_as = await self._run_without_fields(request, delete, "revoke_keys")
         return encoded_response({"name": name, "kept_as": kept_as} if kept_as else {"name": name})
+
+    @needs(Permission.MANAGE_TEAMS)
+    async def _create_team(self, request: web.Request) -> web.Response:
+        return await self._one_team(request, await self._run(request, teams.create_team), 201)
+
+    @needs(Permission.MANAGE_TEAMS)
+    async def _change_team(self, request: web.Request) -> web.Response:
+        return await self._one_team(request, await self._run_on(request, teams.change_team))
+
+    @needs(Permission.MANAGE_TEAMS)
+    async def _change_budget(self, request: web.Request) -> web.Response:
+        return encoded_response(await self._run(request, change_overall_budget))
 
     @needs(Permission.READ_REPORTS)
     async def _keys(self, request: web.Request) -> web.Response:
@@ -213,6 +231,9 @@ class AdminAPI:
     async def _one_seat(self, request: web.Request, seat: Seat, status: int = 200) -> web.Response:
         (shown,) = await self._shown([seat])
         return _with_warnings(request, shown, status)
+
+    async def _one_team(self, request: web.Request, team: Team, status: int = 200) -> web.Response:
+        return _with_warnings(request, await self._store.report(partial(teams.show_team, team=team)), status)
 
     async def _shown(self, found: list[Seat]) -> list[dict[str, object]]:
         loads = list(zip(found, await self._admission.loads_of([seat.id for seat in found]), strict=True))

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tailrace.protocol.message.usage import Tokens
 
-REVISION = "0014"
+REVISION = "0015"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """These columns hold exact decimals as text. They are null in a record from before requests were priced."""
@@ -48,6 +48,33 @@ nodes = sa.Table(
     "nodes", metadata, sa.Column("id", sa.Text, primary_key=True), sa.Column("expires_at", UTCDateTime, nullable=False)
 )
 
+
+def _budget_columns() -> list[sa.Column[str]]:
+    return [
+        sa.Column("budget_usd", sa.Text),
+        sa.Column("period", sa.Text, nullable=False, server_default="month"),
+        sa.Column("budget_rule", sa.Text, nullable=False, server_default="strict"),
+    ]
+
+
+overall_budget = sa.Table(
+    "overall_budget", metadata, sa.Column("id", sa.Integer, primary_key=True, autoincrement=False), *_budget_columns()
+)
+"""It has one row, once an overall budget has been set."""
+
+teams = sa.Table(
+    "teams",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("folded_name", sa.Text, nullable=False, unique=True),
+    sa.Column("created_at", UTCDateTime, nullable=False),
+    *_budget_columns(),
+    sa.Column("models", sa.JSON(none_as_null=True)),
+    sa.Column("seat_limits", sa.JSON, nullable=False, server_default="{}"),
+    sa.Column("deleted_at", UTCDateTime),
+)
+
 seats = sa.Table(
     "seats",
     metadata,
@@ -55,14 +82,16 @@ seats = sa.Table(
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("folded_name", sa.Text, nullable=False, unique=True),
     sa.Column("created_at", UTCDateTime, nullable=False),
-    sa.Column("budget_usd", sa.Text),
-    sa.Column("period", sa.Text, nullable=False, server_default="month"),
+    *_budget_columns(),
     sa.Column("concurrency", sa.Integer),
     sa.Column("rpm", sa.Integer),
     sa.Column("models", sa.JSON(none_as_null=True)),
     sa.Column("suspended", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("upstreams", sa.JSON(none_as_null=True)),
     sa.Column("deleted_at", UTCDateTime),
+    sa.Column("team_id", sa.ForeignKey("teams.id"), index=True),
+    sa.Column("end_user_budget_usd", sa.Text),
+    sa.Column("end_user_rpm", sa.Integer),
 )
 
 keys = sa.Table(

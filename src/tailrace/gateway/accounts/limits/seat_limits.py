@@ -1,4 +1,4 @@
-"""The limits that an operator can set on a seat."""
+"""The limits that an operator can set on a seat, on a team and on the whole gateway."""
 
 from calendar import monthrange
 from datetime import UTC, date, datetime, time, timedelta
@@ -36,25 +36,48 @@ def _bounds(period: Period, day: date) -> tuple[datetime, datetime]:
     return start, start + timedelta(days=length)
 
 
-class Limits(msgspec.Struct, frozen=True):
-    """A field that is None sets no limit."""
+class BudgetRule(StrEnum):
+    """What a running request holds of a budget."""
+
+    STRICT = "strict"
+    """The most that it could cost, so that the budget is a ceiling."""
+    LOOSE = "loose"
+    """An estimate, so that more requests run at once and together they may overshoot."""
+
+
+class Budget(msgspec.Struct, frozen=True):
+    """Here and in the subclasses, a field that is None sets no limit."""
 
     budget_usd: str | None = None
     period: Period = Period.MONTH
-    concurrency: int | None = None
-    rpm: int | None = None
-    models: tuple[str, ...] | None = None
-    suspended: bool = False
-    upstreams: tuple[str, ...] | None = None
+    budget_rule: BudgetRule = BudgetRule.STRICT
 
     @property
     def budget(self) -> Decimal | None:
         return None if self.budget_usd is None else Decimal(self.budget_usd)
 
+
+class TeamLimits(Budget, frozen=True):
+    """A team's limits apply to each of its seats, as well as the seat's own."""
+
+    models: tuple[str, ...] | None = None
+
+    def allows(self, model: str) -> bool:
+        return not self.models or is_among(model, self.models)
+
+
+class Limits(TeamLimits, frozen=True):
+    """A seat's limits."""
+
+    concurrency: int | None = None
+    rpm: int | None = None
+    suspended: bool = False
+    upstreams: tuple[str, ...] | None = None
+    end_user_budget_usd: str | None = None
+    """What each of its end users may spend in the seat's period, by the seat's rule."""
+    end_user_rpm: int | None = None
+
     @property
     def are_counted(self) -> bool:
         """True if the admission of a request depends on the seat's other requests."""
         return not (self.budget_usd is None and self.concurrency is None and self.rpm is None)
-
-    def allows(self, model: str) -> bool:
-        return not self.models or is_among(model, self.models)

@@ -13,7 +13,7 @@ from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.leases import FileLeases
 from tailrace.gateway.store.opening import existing
 from tailrace.gateway.store.sqlite.engine import SQLite
-from tailrace.gateway.store.tables import metadata, seats
+from tailrace.gateway.store.tables import metadata
 from tailrace.problems import Conflict, Problem
 
 _ROWS_AT_ONCE = {"captures": 10}
@@ -55,8 +55,10 @@ def _copy_tables(source: sa.Connection, target: sa.Connection) -> None:
         rows = source.execute(sa.select(table)).mappings()
         for some in rows.partitions(_ROWS_AT_ONCE.get(table.name, _USUAL_ROWS_AT_ONCE)):
             target.execute(table.insert(), [dict(row) for row in some])
-    next_seat = sa.select(sa.func.coalesce(sa.func.max(seats.c.id), 0) + 1).scalar_subquery()
-    target.execute(sa.select(sa.func.setval(sa.func.pg_get_serial_sequence("seats", "id"), next_seat, False)))
+        if (serial := table.autoincrement_column) is not None:
+            next_id = sa.select(sa.func.coalesce(sa.func.max(serial), 0) + 1).scalar_subquery()
+            sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
+            target.execute(sa.select(sa.func.setval(sequence, next_id, False)))
     target.exec_driver_sql(f"ANALYZE {', '.join(table.name for table in _COPIED)}")
 
 

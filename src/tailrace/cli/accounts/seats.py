@@ -1,24 +1,48 @@
 """`tailrace seats`."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from tailrace.billing.prices.money import for_people
+from tailrace.cli.accounts.limits import BudgetFlags, Names, limits_in_words
 from tailrace.cli.options.data import DataOptions, given
 from tailrace.cli.output.messages import note
 from tailrace.cli.output.tables import Output, print_rows
 from tailrace.gateway.accounts.keys import count_active_keys
-from tailrace.gateway.accounts.limits.seat_limits import Limits
 from tailrace.gateway.accounts.seats import Seat, list_seats
-from tailrace.gateway.admin.seats import change_seat, create_seat, delete_seat, existing_or_new_seat, show_seat
+from tailrace.gateway.admin.seats import change_seat, create_seat, delete_seat, set_seat, show_seat
 from tailrace.gateway.store.paging import WHOLE
-from tailrace.problems import BadInput
 
 seats = App(name="seats", help="Create and list seats, set their limits and suspend them.")
 
 _SeatName = Annotated[str, Parameter(help="The seat.")]
-_COLUMNS = ["name", "created_at", "active_keys", *Limits.__struct_fields__, "spent_usd", "resets_at"]
+_COLUMNS = [
+    *("name", "created_at", "active_keys", "budget_usd", "period", "concurrency", "rpm", "models", "suspended"),
+    *("upstreams", "spent_usd", "resets_at"),
+]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class SeatFlags(BudgetFlags):
+    concurrency: str | None = None
+    """How many of its requests may run at once, or `none`."""
+    rpm: str | None = None
+    """How many requests it may start in any minute, or `none`."""
+    models: Names = None
+    """The models that it may use, such as claude-haiku-5-5,claude-sonnet-*, or `all`."""
+    upstreams: Names = None
+    """The upstreams that its requests go to, in order, or `all`."""
+    end_user_budget: str | None = None
+    """The US dollars that each of its end users may spend in the seat's period, or `none`."""
+    end_user_rpm: str | None = None
+    """How many requests each of its end users may start in any minute, or `none`."""
+    team: str | None = None
+    """The team that it is in, or `none`."""
+
+
+_NO_FLAGS = SeatFlags()
 
 
 @seats.command(name="list")
@@ -31,68 +55,45 @@ def list_(*, output: Output = Output(), data: DataOptions = DataOptions()) -> No
 
 
 @seats.command
-def create(name: str, /, *, data: DataOptions = DataOptions()) -> None:
-    """Make a seat, with no limits and no keys.
+def create(name: str, /, *, team: str | None = None, data: DataOptions = DataOptions()) -> None:
+    """Make a seat, with no keys.
 
     Parameters
     ----------
     name
         The person or application.
+    team
+        The team that it joins. It starts with the limits that the team gives its new seats.
     """
     with data.creating() as transaction:
-        seat = create_seat(transaction, {"name": name})
+        seat = create_seat(transaction, given(name=name, team=team))
     _note_new(seat, data)
-    note("It has no budget and no keys. `tailrace seats set` and `tailrace keys create` give it those.")
+    if seat.team:
+        note(_in_words(seat), "It has no keys. `tailrace keys create` gives it one.")
+    else:
+        note("It has no budget and no keys. `tailrace seats set` and `tailrace keys create` give it those.")
 
 
 @seats.command(name="set")
-def set_(
-    name: str,
-    /,
-    *,
-    budget: str | None = None,
-    period: str | None = None,
-    concurrency: str | None = None,
-    rpm: str | None = None,
-    models: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    upstreams: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    data: DataOptions = DataOptions(),
-) -> None:
-    """Set a seat's limits. Those that are left out stay as they are.
+def set_(name: str, /, *, flags: SeatFlags = _NO_FLAGS, data: DataOptions = DataOptions()) -> None:
+    """Set a seat's limits or its team. What is left out stays as it is.
 
     Parameters
     ----------
     name
         The seat. A new name makes a new seat, unless refuse_unknown_seats is set.
-    budget
-        The US dollars that it may spend in each period, or `none`.
-    period
-        day, week or month, in UTC. A new seat's is month.
-    concurrency
-        How many of its requests may run at once, or `none`.
-    rpm
-        How many requests it may start in any minute, or `none`.
-    models
-        The models that it may use, such as claude-haiku-5-5,claude-sonnet-*, or `all`.
-    upstreams
-        The upstreams that its requests go to, in order, or `all`.
     """
-    amounts = given(budget_usd=budget, period=period, concurrency=concurrency, rpm=rpm)
-    if not (changes := amounts | given(models=models, upstreams=upstreams)):
-        raise BadInput(
-            "there is nothing to change; give --budget, --period, --concurrency, --rpm, --models or --upstreams"
-        )
+    changes = flags.changes()
     with data.making_seat_if_new() as transaction:
-        seat, is_new = existing_or_new_seat(transaction, name)
-        seat = change_seat(transaction, seat.name, changes)
+        seat, is_new = set_seat(transaction, name, changes)
         has_keys = count_active_keys(transaction.connection, seat)
     if is_new:
         _note_new(seat, data)
-    note(f"Seat {seat.name} has {_in_words(seat.limits)}{', and is suspended' if seat.limits.suspended else ''}.")
+    note(_in_words(seat))
     if not has_keys:
         note("It has no keys, so make one, or if its name is mistyped, use `tailrace seats delete`.")
     note(*transaction.warnings)
-    if upstreams and seat.limits.upstreams and transaction.rules.upstreams is None:
+    if flags.upstreams and seat.limits.upstreams and transaction.rules.upstreams is None:
         note("The upstreams' names were not checked, since these settings list none; --config names the gateway's.")
         note("A seat gets a 503 from a gateway that has none of its upstreams.")
 
@@ -147,12 +148,6 @@ def _note_new(seat: Seat, data: DataOptions) -> None:
     note(f"A new seat, {seat.name}, was made in {data.settings().where}.")
 
 
-def _in_words(limits: Limits) -> str:
-    parts = [
-        "no budget" if limits.budget is None else f"a budget of {for_people(limits.budget)} a {limits.period}",
-        limits.concurrency and f"at most {limits.concurrency:,} at once",
-        limits.rpm and f"at most {limits.rpm:,} a minute",
-        limits.models and f"only {' and '.join(limits.models)}",
-        limits.upstreams and f"only through {' and '.join(limits.upstreams)}",
-    ]
-    return ", ".join(part for part in parts if part)
+def _in_words(seat: Seat) -> str:
+    team = f", of team {seat.team.name}," if seat.team else ""
+    return f"Seat {seat.name}{team} has {limits_in_words(seat.limits)}{', and is suspended' * seat.limits.suspended}."

@@ -1,0 +1,92 @@
+"""Making teams, setting their limits, and showing what they have spent."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec.structs import asdict
+
+from tailrace.config.values import read_switch
+from tailrace.gateway.accounts import teams
+from tailrace.gateway.accounts.names import checked_name
+from tailrace.gateway.accounts.seats import count_seats, list_seats
+from tailrace.gateway.accounts.teams import Team
+from tailrace.gateway.admin.audit import AdminTransaction
+from tailrace.gateway.admin.fields import Given, Readers, read_fields, read_text
+from tailrace.gateway.admin.limits.values import SEAT_LIMITS, TEAM_LIMITS, says_no_team, with_changes
+from tailrace.gateway.admin.model_names import model_warnings
+from tailrace.gateway.admin.seats import update_seat, usable_team
+from tailrace.gateway.store.paging import WHOLE
+from tailrace.problems import BadInput, Conflict
+
+_FOR_NEW_SEATS = {f"seat_{name}": name for name in SEAT_LIMITS if name != "suspended"}
+_FIELDS: Readers = {
+    "name": read_text,
+    **TEAM_LIMITS,
+    **{field: SEAT_LIMITS[name] for field, name in _FOR_NEW_SEATS.items()},
+}
+
+
+def create_team(transaction: AdminTransaction, given: Given) -> Team:
+    limits = read_fields(given, _FIELDS, "name")
+    _check_is_free(transaction, name := limits.pop("name"))
+    team = teams.create_team(transaction.connection, name)
+    transaction.audit("team.create", team.name, {}, {"name": team.name})
+    return _with_limits(transaction, team, limits)
+
+
+def change_team(transaction: AdminTransaction, name: str, given: Given) -> Team:
+    changes, team = read_fields(given, _FIELDS), usable_team(transaction, name)
+    if (new_name := changes.pop("name", None)) is not None:
+        _check_is_free(transaction, new_name, team)
+        renamed = teams.rename_team(transaction.connection, team, new_name)
+        transaction.audit("team.change", renamed.name, {"name": team.name}, {"name": renamed.name})
+        team = renamed
+    return _with_limits(transaction, team, changes)
+
+
+def delete_team(transaction: AdminTransaction, name: str, given: Given) -> tuple[str, str]:
+    """Return the team's name, and the name under which its records stay."""
+    confirmed = read_fields(given, {"release_seats": read_switch}).get("release_seats")
+    team = usable_team(transaction, name)
+    if (seats := list(list_seats(transaction.connection, WHOLE, scope=team.scope))) and not confirmed:
+        raise Conflict(
+            f"team {team.name} still has seats; move them, or delete it with --release-seats or ?release_seats=true, "
+            "which leaves them in no team, with only their own limits"
+        )
+    for seat in seats:
+        update_seat(transaction, seat, {"team": None})
+    kept_as = teams.mark_team_deleted(transaction.connection, team).name
+    transaction.audit("team.delete", team.name, {"name": team.name}, {"name": kept_as})
+    return team.name, kept_as
+
+
+def show_team(connection: sa.Connection, team: Team) -> dict[str, object]:
+    return {
+        "name": team.name,
+        "created_at": team.created_at,
+        "seats": count_seats(connection, team),
+        **_limits_of(team),
+    }
+
+
+def _limits_of(team: Team) -> dict[str, Any]:
+    return asdict(team.limits) | {field: getattr(team.seat_limits, name) for field, name in _FOR_NEW_SEATS.items()}
+
+
+def _check_is_free(transaction: AdminTransaction, name: str, except_for: Team | None = None) -> None:
+    if says_no_team(checked_name(name, "a team's")):
+        raise BadInput("a team cannot be named none, since that word takes a seat out of its team")
+    if (taken := teams.team_named(transaction.connection, name)) and taken != except_for:
+        raise Conflict(f"there is already a team named {taken.name!r}")
+
+
+def _with_limits(transaction: AdminTransaction, team: Team, changes: dict[str, Any]) -> Team:
+    for_seats = {name: changes.pop(field) for field, name in _FOR_NEW_SEATS.items() if field in changes}
+    transaction.rules.check_pin(for_seats.get("upstreams") or (), "seat_upstreams")
+    for whose, limits in (("The team", changes), ("A new seat", for_seats)):
+        transaction.warnings.extend(model_warnings(limits.get("models") or (), transaction.rules.models, whose))
+    changed = teams.set_team_limits(
+        transaction.connection, team, with_changes(team.limits, changes), with_changes(team.seat_limits, for_seats)
+    )
+    transaction.audit("team.change", team.name, _limits_of(team), _limits_of(changed))
+    return changed
