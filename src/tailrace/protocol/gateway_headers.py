@@ -8,6 +8,8 @@ REQUEST_ID = "tailrace-request-id"
 RECOVERY = "tailrace-recovery"
 RESUMABLE = "tailrace-resumable"
 REWIND = "tailrace-rewind"
+END_USER = "tailrace-end-user"
+TAGS = "tailrace-tags"
 IDEMPOTENCY_KEY = "idempotency-key"
 LAST_EVENT_ID = "last-event-id"
 

@@ -12,6 +12,7 @@ from tailrace.gateway.accounts.secret import issue, row_named, row_with_digest
 from tailrace.gateway.store.paging import Listing, Page, Row, columns_of
 from tailrace.gateway.store.tables import keys, seats
 from tailrace.problems import NotFound
+from tailrace.protocol.attribution import Attribution
 
 WITH_SEAT = sa.select(keys, seats.c.name.label("seat")).join_from(keys, seats)
 
@@ -30,6 +31,8 @@ class Key(msgspec.Struct, frozen=True):
     replaced_by: str | None
     capture: bool
     """Whether the upstream's responses to this key's requests are captured."""
+    attribution: Attribution
+    """What the key fixes for all its requests."""
 
     @property
     def expired(self) -> bool:
@@ -74,7 +77,7 @@ def key_with_digest(connection: sa.Connection, digest: str) -> Key | None:
 
 def key_in(row: Row) -> Key:
     columns = columns_of(row)
-    return msgspec.convert(columns | {"rules": columns}, Key)
+    return msgspec.convert(columns | {"rules": columns, "attribution": columns}, Key)
 
 
 def find_key(connection: sa.Connection, id_or_key: str) -> Key:

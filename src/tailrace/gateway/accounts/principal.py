@@ -7,6 +7,7 @@ from tailrace.gateway.accounts.limits.spending import SeatSpending
 from tailrace.gateway.accounts.secret import digest_of
 from tailrace.gateway.accounts.tokens import Scope, Token
 from tailrace.gateway.streams.backend import StreamIdentity
+from tailrace.protocol.attribution import Attribution
 from tailrace.protocol.message.api_error import APIError
 
 
@@ -20,6 +21,11 @@ class Principal(msgspec.Struct, frozen=True):
     def require(self, scope: Scope) -> None:
         if self.token and not {scope, "start"} & {*self.token.permissions.scopes}:
             raise APIError.new(403, f"This token may not {scope} a stream.")
+
+    @property
+    def attribution(self) -> Attribution:
+        """What the key and the token fix. A token's maker holds the key, and so cannot override it either."""
+        return self.key.attribution
 
     def owns(self, stream: StreamIdentity) -> bool:
         if stream.seat_id != self.key.seat_id:

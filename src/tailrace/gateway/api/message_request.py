@@ -13,7 +13,8 @@ from tailrace.gateway.http.requests import Limit, read_body
 from tailrace.gateway.settings.schema import Settings
 from tailrace.platforms.call import Call
 from tailrace.platforms.headers import forwarded_headers
-from tailrace.protocol.gateway_headers import IDEMPOTENCY_KEY, RECOVERY, REWIND, resumable_in, switch_in
+from tailrace.protocol.attribution import Attribution, attribution_in
+from tailrace.protocol.gateway_headers import END_USER, IDEMPOTENCY_KEY, RECOVERY, REWIND, TAGS, resumable_in, switch_in
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.models import entry_for, is_among
 from tailrace.protocol.request import threads
@@ -42,6 +43,18 @@ async def read_message_request(request: web.Request, principal: Principal, setti
     rewind = sent.stream and _switch_in(request.headers, REWIND)
     body = settings.model_aliases.apply(principal.key.seat, without_void_thinking(sent))
     return MessageRequest(body, sent.model, sent.data, mode, resumable, rewind)
+
+
+def attribution_for(request: web.Request, principal: Principal) -> Attribution:
+    """Return what the key, the token and the headers say, in that order of rank."""
+    try:
+        named = attribution_in(request.headers.getall(END_USER, ()), request.headers.getall(TAGS, ()))
+    except ValueError as error:
+        raise APIError.new(400, str(error)) from None
+    try:
+        return principal.attribution.over(named)
+    except ValueError as error:
+        raise APIError.new(400, f"{TAGS}: {error}, with those that the key or the token fixes") from None
 
 
 def fallbacks_for(model: str, principal: Principal, limits: Limits, settings: Settings) -> tuple[str, ...]:

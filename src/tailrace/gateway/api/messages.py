@@ -29,6 +29,7 @@ async def create_message(request: web.Request, services: Services) -> web.Stream
 async def _start_answer(request: web.Request, principal: Principal, services: Services) -> ResponseSink | StreamReader:
     # If any step raises, leaving this block settles the record and frees the seat's slot.
     async with PendingRequest(request, principal, services) as pending:
+        pending.read_attribution()
         if refusal := await pending.refusal_before_reading():
             return await follow_repeat(pending, services, or_raise=refusal)
         message = await read_message_request(request, principal, services.settings)

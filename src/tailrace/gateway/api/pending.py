@@ -10,7 +10,7 @@ from tailrace.gateway.accounts.limits.account import Account
 from tailrace.gateway.accounts.limits.refusals import Refusal
 from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.accounts.token_request_rules import check_start
-from tailrace.gateway.api.message_request import MessageRequest, call_for, check_thread, fallbacks_for
+from tailrace.gateway.api.message_request import MessageRequest, attribution_for, call_for, check_thread, fallbacks_for
 from tailrace.gateway.http.request_ids import RECORD_ID
 from tailrace.gateway.http.requests import has_small_body
 from tailrace.gateway.ledger.open_record import OpenRecord, new_record
@@ -29,6 +29,7 @@ from tailrace.gateway.relay.services import Services
 from tailrace.gateway.relay.sink import Sink
 from tailrace.gateway.store.errors import StoreError, ValkeyError
 from tailrace.gateway.store.tables import new_id
+from tailrace.protocol.attribution import end_user_in
 from tailrace.protocol.gateway_headers import IDEMPOTENCY_KEY, REQUEST_ID
 from tailrace.protocol.message.api_error import APIError
 
@@ -52,6 +53,7 @@ class PendingRequest:
         key, by_token = principal.key, bool(principal.token)
         blank = new_record(self.id, key.seat, key.id, request.headers.get("x-claude-code-session-id"))
         self.record = OpenRecord(blank, key.seat_id, services.pricing, request.headers.get("traceparent"))
+        self.record.note_attribution(principal.attribution)
         self.accounting = RequestAccounting(
             self.record, principal.spending, services.admission, self._ledger, by_token=by_token
         )
@@ -78,6 +80,10 @@ class PendingRequest:
             fault = shutting_down() if self._relays.stopping else caller_left()
             self.accounting.settle_without_attempt(outcome_of(fault), fault.error)
 
+    def read_attribution(self) -> None:
+        """Put the end user and the tags of the headers on the record, or raise a 400."""
+        self.record.note_attribution(attribution_for(self.request, self.principal))
+
     async def refusal_before_reading(self) -> Refusal | None:
         """Return the refusal that the seat would give any body, so that a large one need not be read.
 
@@ -91,6 +97,8 @@ class PendingRequest:
         self.record.note_request(
             message.requested_model, message.mode, stream=message.body.stream, resumable=message.resumable
         )
+        if not self.record.end_user:
+            self.record.note_end_user(end_user_in(message.body))
         if token:
             check_start(token.permissions, message.requested_model, message.body)
         check_thread(message.body, key, services.settings)

@@ -15,10 +15,11 @@ from tailrace.billing.metering.meter import Meter
 from tailrace.billing.metering.upstream_pricing import UpstreamPricing
 from tailrace.billing.prices.billable import Billable
 from tailrace.billing.prices.cost import Cost
-from tailrace.billing.prices.money import ZERO, exact_total, total
+from tailrace.billing.prices.money import ZERO, total
 from tailrace.gateway.ledger.priced_attempt import FaultDetails, PricedAttempt
-from tailrace.gateway.ledger.record import Outcome, Record
+from tailrace.gateway.ledger.record import Outcome, Record, costs_of
 from tailrace.gateway.ledger.timing import Stopwatch, Timing
+from tailrace.protocol.attribution import Attribution
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.usage import Tokens
 from tailrace.protocol.repairs import Repair
@@ -113,6 +114,14 @@ class OpenRecord:
         return self._record.requested_model
 
     @property
+    def team_id(self) -> int | None:
+        return self._record.team_id
+
+    @property
+    def end_user(self) -> str | None:
+        return self._record.end_user
+
+    @property
     def approximate(self) -> bool:
         return self._record.approximate
 
@@ -131,6 +140,12 @@ class OpenRecord:
     def note_request(self, model: str, mode: Mode, *, stream: bool, resumable: bool) -> None:
         self._record.recovery, self._record.resumable = mode, resumable
         self._record.requested_model, self._record.stream = as_name(model), stream
+
+    def note_attribution(self, attribution: Attribution) -> None:
+        self._record.end_user, self._record.tags = attribution.end_user, attribution.tags
+
+    def note_end_user(self, name: str | None) -> None:
+        self._record.end_user = name
 
     def note_repairs(self, repairs: set[Repair]) -> None:
         """The set is kept, so repairs that are added to it later are recorded too."""
@@ -238,10 +253,8 @@ class OpenRecord:
             repairs=sorted(set(record.repairs).union(*self._repairs)),
             usage=Tokens.total([attempt.usage for attempt in attempts]),
             estimated=any(attempt.estimated for attempt in attempts),
-            cost_usd=exact_total([attempt.cost_usd or "0" for attempt in attempts]),
-            estimated_cost_usd=exact_total([line.usd for one in attempts for line in one.cost_lines if line.estimated]),
-            recovery_cost_usd=exact_total([attempt.cost_usd or "0" for attempt in attempts[:-1]]),
             attempts=attempts,
+            **costs_of(attempts, attempts[-1]),
         )
 
     def _priced(self, meter: Meter, timing: Timing | None) -> PricedAttempt:

@@ -1,24 +1,29 @@
 """What is kept about a request. Nothing of its prompt or answer is."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, astuple, replace
 
 from tailrace.billing.metering.attempt import RecordedError
+from tailrace.billing.prices.money import exact_total
 from tailrace.gateway.ledger.cache_miss import CacheMiss
 from tailrace.gateway.ledger.priced_attempt import PricedAttempt
 from tailrace.gateway.store.paging import Row, columns_of
 from tailrace.protocol.message.api_error import STATUS_OF_TYPE
 from tailrace.protocol.message.usage import Tokens
 from tailrace.protocol.repairs import Repair
+from tailrace.protocol.wire.strict_json import as_text, loads
 from tailrace.recovery.fault import Ending
 from tailrace.recovery.policy import Mode
 
 ID_KIND = "trq"
 """A record's id begins with this and an underscore."""
+SHARED_MEASURES = (*Tokens.__struct_fields__, "cost_usd", "estimated_cost_usd", "recovery_cost_usd")
+"""What an upstream's share of a request holds."""
 
 _KNOWN_ERROR_TYPES = {*STATUS_OF_TYPE, Ending.ABANDONED.value}
 
@@ -49,6 +54,10 @@ class Record(msgspec.Struct, kw_only=True):
     created_at: datetime
     seat: str
     key_id: str
+    team_id: int | None = None
+    """The team that the seat was in at the time."""
+    end_user: str | None = None
+    tags: dict[str, str] = {}
     session_id: str | None = None
     requested_model: str | None = None
     model: str | None = None
@@ -92,12 +101,35 @@ def to_row(record: Record) -> dict[str, Any]:
     row: dict[str, Any] = msgspec.to_builtins(record, builtin_types=[datetime])
     del row["seat"]
     row.update(row.pop("usage"))
-    return row
+    row["tags"] = as_text(record.tags) if record.tags else None
+    return row | upstream_columns(record.attempts)
+
+
+def upstream_columns(attempts: Sequence[PricedAttempt]) -> dict[str, Any]:
+    """Return the last attempt's upstream, and each upstream's share of the spending if another one had any."""
+    last = attempts[-1].upstream if attempts else ""
+    others = {one.upstream for one in attempts if one.upstream != last and (one.cost_lines or any(astuple(one.usage)))}
+    shares = {name: _spent_at(name, attempts) for name in (*sorted(others), last)} if others else None
+    return {"upstream": last, "upstream_shares": shares}
+
+
+def costs_of(attempts: Sequence[PricedAttempt], last: PricedAttempt) -> dict[str, Any]:
+    """Return what these attempts cost. All but the request's last one went on recovery."""
+    return {
+        "cost_usd": exact_total([one.cost_usd or "0" for one in attempts]),
+        "estimated_cost_usd": exact_total([line.usd for one in attempts for line in one.cost_lines if line.estimated]),
+        "recovery_cost_usd": exact_total([one.cost_usd or "0" for one in attempts if one is not last]),
+    }
+
+
+def _spent_at(upstream: str, attempts: Sequence[PricedAttempt]) -> dict[str, Any]:
+    there = [one for one in attempts if one.upstream == upstream]
+    return asdict(Tokens.total(one.usage for one in there)) | costs_of(there, attempts[-1])
 
 
 def from_row(row: Row) -> Record:
     columns = columns_of(row)
-    return msgspec.convert(columns | {"usage": columns}, Record)
+    return msgspec.convert(columns | {"usage": columns, "tags": loads(row.tags) if row.tags else {}}, Record)
 
 
 def error_type_of(error: RecordedError | None) -> str | None:

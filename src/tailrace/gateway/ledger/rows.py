@@ -55,9 +55,11 @@ def _sqlite_upsert(dialect: sa.Dialect) -> PreparedStatement:
 def _upsert(dialect: str) -> sa.Insert:
     insert = insert_into(requests, dialect)
     fixed = ("id", "created_at", "totalled")
+    # A request that is running must not bring back a name that has been erased.
+    end_user = sa.func.coalesce(requests.c.end_user, insert.excluded.end_user)
     return insert.on_conflict_do_update(
         index_elements=[requests.c.id],
-        set_={column.name: column for column in insert.excluded if column.name not in fixed},
+        set_={column.name: column for column in insert.excluded if column.name not in fixed} | {"end_user": end_user},
         where=UNTOTALLED & (requests.c.epoch <= insert.excluded.epoch),
     ).execution_options(preserve_rowcount=True)
 

@@ -3,19 +3,17 @@
 A record is in the totals exactly when it is marked as totalled, so a sum is the totals plus the other records.
 """
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
-from typing import Any
 
 import sqlalchemy as sa
 
-from tailrace.billing.metering.attempt import CALLER_ERROR_TYPES
-from tailrace.gateway.ledger.record import Outcome
+from tailrace.gateway.ledger.measures import GROUPS, MEASURES, records_as_totals, sum_of
 from tailrace.gateway.ledger.upstream_ids import index_upstream_ids
 from tailrace.gateway.store.dialects import AddedDollars, SumOfDollars, insert_into
-from tailrace.gateway.store.tables import COSTS, open_batches, requests, session_totals, totals
+from tailrace.gateway.store.tables import COSTS, TOTALS, open_batches, requests
 from tailrace.protocol.message.usage import Tokens
 
 RECORDS_AT_ONCE = 1000
@@ -24,41 +22,6 @@ SECONDS_FOR_OTHER_WRITERS = 0.03
 UNTOTALLED = ~requests.c.totalled
 
 _SETTLED = requests.c.running_on.is_(None)
-_FAILED = requests.c.outcome == Outcome.FAILED
-CALLED_UPSTREAM = sa.cast(requests.c.attempts, sa.Text) != "[]"
-_ABOUT_ACCOUNT = requests.c.error["about_account"].as_string().is_not(None)
-_BAD_REQUEST = sa.func.coalesce(requests.c.error["type"].as_string(), "").in_(CALLER_ERROR_TYPES) & ~_ABOUT_ACCOUNT
-UNRECOVERED = requests.c.outcome.in_([Outcome.FAILED, Outcome.INTERRUPTED]) & CALLED_UPSTREAM & ~_BAD_REQUEST
-
-
-def _one_if(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[int]:
-    return sa.case((condition, 1), else_=0)
-
-
-GROUPS: Mapping[str, sa.ColumnElement[Any]] = {
-    "seat_id": requests.c.seat_id,
-    "day": sa.func.date(requests.c.created_at, type_=sa.Date),
-    "key_id": requests.c.key_id,
-    # A primary key cannot be null.
-    "model": sa.func.coalesce(requests.c.model, requests.c.requested_model, ""),
-    "session_id": sa.func.coalesce(requests.c.session_id, ""),
-}
-MEASURES: Mapping[str, sa.ColumnElement[Any]] = {
-    "requests": sa.literal(1),
-    "recovered": _one_if(requests.c.outcome == Outcome.RECOVERED),
-    "failed": _one_if(_FAILED),
-    "refused": _one_if(_FAILED & ~CALLED_UPSTREAM),
-    "lost": _one_if(UNRECOVERED),
-    "estimated": _one_if(requests.c.estimated),
-    "unpriced": _one_if(requests.c.cost_usd.is_(None)),
-    "timed": _one_if(requests.c.first_token_ms.is_not(None)),
-    **{name: requests.c[name] for name in ("first_token_ms", *Tokens.__struct_fields__, *COSTS)},
-}
-"""What one record adds to each column of the totals."""
-
-
-def sum_of(name: str, values: sa.ColumnElement[Any]) -> sa.Label[Any]:
-    return (SumOfDollars(values) if name in COSTS else sa.cast(sa.func.sum(values), sa.BigInteger)).label(name)
 
 
 def any_due_for_totals(connection: sa.Connection) -> bool:
@@ -69,7 +32,7 @@ def add_to_totals(connection: sa.Connection, before: datetime | None = None) -> 
     """Add some of the records that are due, and return the seat id of each."""
     due = _DUE.where(requests.c.created_at < before) if before else _DUE
     chosen = {"ids": connection.scalars(due.limit(RECORDS_AT_ONCE).with_for_update(skip_locked=True)).all()}
-    for table in _TABLES:
+    for table in TOTALS:
         connection.execute(_adding_to(table, connection.dialect.name, 1), chosen)
     index_upstream_ids(connection, chosen["ids"])
     return connection.scalars(_MARK, chosen).all()
@@ -79,18 +42,36 @@ def take_out_of_totals(connection: sa.Connection, request_ids: Sequence[str]) ->
     """Call this before changing a settled record. The record is added to the totals again later."""
     added = sa.select(requests.c.id).where(requests.c.id.in_(request_ids), requests.c.totalled)
     if ids := connection.scalars(added.with_for_update()).all():
-        for table in _TABLES:
+        for table in TOTALS:
             connection.execute(_adding_to(table, connection.dialect.name, -1), {"ids": ids})
-            days = sa.select(GROUPS["seat_id"], GROUPS["day"]).where(requests.c.id.in_(ids))
-            connection.execute(
-                table.delete().where(sa.tuple_(table.c.seat_id, table.c.day).in_(days), table.c.requests == 0)
-            )
+            keys = [name for name in table.primary_key.columns.keys() if name != "upstream"]  # noqa: SIM118
+            touched = sa.select(*(GROUPS[name] for name in keys)).where(requests.c.id.in_(ids))
+            connection.execute(table.delete().where(sa.tuple_(*table.c[*keys]).in_(touched), _is_empty(table)))
         connection.execute(requests.update().where(requests.c.id.in_(ids)).values(totalled=False))
 
 
 def spent_since(connection: sa.Connection, seat_id: int, midnight: datetime) -> Decimal:
     """Return the cost of the seat's settled requests since that midnight."""
-    return Decimal(connection.scalar(_SPENT, {"seat": seat_id, "day": midnight.date(), "midnight": midnight}) or 0)
+    return _spent(connection, midnight, seat_id=seat_id)
+
+
+def spent_by_team_since(connection: sa.Connection, team_id: int, midnight: datetime) -> Decimal:
+    """A request counts for the team that its seat was in at the time."""
+    return _spent(connection, midnight, team_id=team_id)
+
+
+def spent_by_end_user_since(connection: sa.Connection, seat_id: int, end_user: str, midnight: datetime) -> Decimal:
+    return _spent(connection, midnight, seat_id=seat_id, end_user=end_user)
+
+
+def spent_overall_since(connection: sa.Connection, midnight: datetime) -> Decimal:
+    return _spent(connection, midnight)
+
+
+def totals_with(groups: Iterable[str]) -> sa.Table | None:
+    """Return the smallest table of totals that has all these groups. Any table's days give its months."""
+    wanted = {*groups} - {"month"}
+    return next((table for table in TOTALS if wanted <= {*table.primary_key.columns.keys()}), None)
 
 
 def held_by_batches(connection: sa.Connection, seat_id: int) -> Decimal:
@@ -98,13 +79,49 @@ def held_by_batches(connection: sa.Connection, seat_id: int) -> Decimal:
     return Decimal(connection.scalar(_HELD, {"seat": seat_id}) or 0)
 
 
+def _spent(connection: sa.Connection, midnight: datetime, **whose: object) -> Decimal:
+    period = {"day": midnight.date(), "midnight": midnight}
+    if "end_user" in whose:
+        # A node whose clock is ahead may have begun the next month.
+        days = (datetime.now(UTC) - midnight).days + 2
+        whose["months"] = sorted({f"{midnight + timedelta(days=day):%Y-%m}" for day in (*range(0, days, 28), days)})
+    return Decimal(connection.scalar(_spending(*whose), whose | period) or 0)
+
+
+@cache
+def _spending(*whose: str) -> sa.Select[str]:
+    groups = [name for name in whose if name != "months"]
+    table = totals_with(groups)
+    assert table is not None
+    totalled = sa.select(table.c.cost_usd).where(table.c.day >= sa.bindparam("day"))
+    if "months" in whose:
+        totalled = totalled.where(table.c.month.in_(sa.bindparam("months", expanding=True)))
+    recent = sa.select(requests.c.cost_usd).where(
+        UNTOTALLED, _SETTLED, requests.c.created_at >= sa.bindparam("midnight")
+    )
+    costs = sa.union_all(
+        totalled.where(*(table.c[name] == sa.bindparam(name) for name in groups)),
+        recent.where(*(GROUPS[name] == sa.bindparam(name) for name in groups)),
+    )
+    return sa.select(SumOfDollars(costs.subquery().c.cost_usd))
+
+
+def _is_empty(table: sa.Table) -> sa.ColumnElement[bool]:
+    """An upstream that only began answers has spending, but no requests."""
+    counts = (sa.func.coalesce(table.c[name], 0) == 0 for name in ("requests", *Tokens.__struct_fields__))
+    return sa.and_(*counts, sa.func.coalesce(table.c.cost_usd, "0") == "0")
+
+
 @cache
 def _adding_to(table: sa.Table, dialect: str, sign: int) -> sa.Executable:
     keys = table.primary_key.columns.keys()
-    groups = [GROUPS[name] for name in keys]
-    negated = {name: sa.literal("-").concat(value) if name in COSTS else -value for name, value in MEASURES.items()}
-    sums = sa.select(*groups, *(sum_of(name, value) for name, value in (MEASURES if sign > 0 else negated).items()))
-    adding = insert_into(table, dialect).from_select([*keys, *MEASURES], sums.where(_CHOSEN).group_by(*groups))
+    source, columns = records_as_totals(keys)
+    rows = sa.select(*(columns[name].label(name) for name in (*keys, *MEASURES))).select_from(source)
+    chosen = rows.where(_CHOSEN).subquery().c
+    groups = [chosen[name] for name in keys]
+    negated = {name: sa.literal("-").concat(chosen[name]) if name in COSTS else -chosen[name] for name in MEASURES}
+    sums = sa.select(*groups, *(sum_of(name, chosen[name] if sign > 0 else negated[name]) for name in MEASURES))
+    adding = insert_into(table, dialect).from_select([*keys, *MEASURES], sums.group_by(*groups))
     pairs = {name: (table.c[name], adding.excluded[name]) for name in MEASURES}
     added = {
         name: AddedDollars(old, new) if name in COSTS else sa.func.coalesce(old + new, old, new)
@@ -113,18 +130,7 @@ def _adding_to(table: sa.Table, dialect: str, sign: int) -> sa.Executable:
     return adding.on_conflict_do_update(index_elements=keys, set_=added)
 
 
-_TABLES = totals, session_totals
 _DUE = sa.select(requests.c.id).where(UNTOTALLED, _SETTLED)
 _CHOSEN = requests.c.id.in_(sa.bindparam("ids", expanding=True))
 _MARK = requests.update().where(_CHOSEN).values(totalled=True).returning(requests.c.seat_id)
-_costs = sa.union_all(
-    sa.select(totals.c.cost_usd).where(totals.c.seat_id == sa.bindparam("seat"), totals.c.day >= sa.bindparam("day")),
-    sa.select(requests.c.cost_usd).where(
-        UNTOTALLED,
-        _SETTLED,
-        requests.c.seat_id == sa.bindparam("seat"),
-        requests.c.created_at >= sa.bindparam("midnight"),
-    ),
-).subquery()
-_SPENT = sa.select(SumOfDollars(_costs.c.cost_usd))
 _HELD = sa.select(SumOfDollars(open_batches.c.held_usd)).where(open_batches.c.seat_id == sa.bindparam("seat"))

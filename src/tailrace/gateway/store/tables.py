@@ -13,6 +13,13 @@ REVISION = "0015"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """These columns hold exact decimals as text. They are null in a record from before requests were priced."""
+COUNTS = (
+    *("requests", "recovered", "failed", "refused", "lost", "estimated", "unpriced", "timed", "first_token_ms"),
+    *Tokens.__struct_fields__,
+)
+"""With `COSTS`, these are the measures of every table of totals."""
+NO_TEAM, NO_TAGS = 0, "{}"
+"""What the totals have where a record has null."""
 AT_UPSTREAM = "upstream"
 """The `running_on` of a message batch's record. No node is running it, so it outlives them all."""
 _FILTERS = ("seat_id", "outcome", "key_id", "model", "requested_model", "session_id")
@@ -113,6 +120,8 @@ keys = sa.Table(
     sa.Column("void_thinking", sa.Boolean),
     sa.Column("user_turn", sa.Boolean),
     sa.Column("decline_threads", sa.Boolean),
+    sa.Column("end_user", sa.Text),
+    sa.Column("tags", sa.JSON, nullable=False, server_default="{}"),
 )
 
 requests = sa.Table(
@@ -150,7 +159,16 @@ requests = sa.Table(
     sa.Column("batch", sa.JSON(none_as_null=True)),
     sa.Column("cache_miss", sa.JSON(none_as_null=True)),
     sa.Index("ix_requests_cache_misses", "created_at", **_only_where("cache_miss IS NOT NULL")),
+    sa.Column("team_id", sa.Integer),
+    sa.Column("end_user", sa.Text),
+    # The totals are grouped by this JSON, so it must be the same text in either database.
+    sa.Column("tags", sa.Text),
+    sa.Column("upstream", sa.Text),
+    sa.Column("upstream_shares", sa.JSON(none_as_null=True)),
     sa.Index("ix_requests_of_seat", "seat_id", "created_at"),
+    sa.Index("ix_requests_of_team", "team_id", "created_at", **_only_where("team_id IS NOT NULL")),
+    sa.Index("ix_requests_of_end_user", "end_user", "created_at", **_only_where("end_user IS NOT NULL")),
+    sa.Index("ix_requests_with_tags", "created_at", "id", "tags", **_only_where("tags IS NOT NULL")),
     # The first column looks needless, but makes the planner choose this index over the others.
     sa.Index(
         "ix_requests_to_total", "totalled", "seat_id", "created_at", **_only_where("totalled = 0", "NOT totalled")
@@ -182,22 +200,31 @@ reads = sa.Table(
 )
 
 
-def _totals_table(name: str, *groups: str) -> sa.Table:
-    counts = ("requests", "recovered", "failed", "refused", "lost", "estimated", "unpriced", "timed", "first_token_ms")
+def _totals_table(name: str, *groups: str, **options: Any) -> sa.Table:
+    types: dict[str, Any] = {"seat_id": sa.Integer, "team_id": sa.Integer, "day": sa.Date}
     return sa.Table(
         name,
         metadata,
-        sa.Column("seat_id", sa.ForeignKey("seats.id"), primary_key=True),
-        sa.Column("day", sa.Date, primary_key=True, index=True),
-        *(sa.Column(name, sa.Text, primary_key=True) for name in groups),
-        *(sa.Column(name, sa.BigInteger) for name in (*counts, *Tokens.__struct_fields__)),
-        *(sa.Column(name, sa.Text) for name in COSTS),
+        *(sa.Column(group, types.get(group, sa.Text), primary_key=True) for group in groups),
+        *(sa.Column(count, sa.BigInteger) for count in COUNTS),
+        *(sa.Column(cost, sa.Text) for cost in COSTS),
+        sa.ForeignKeyConstraint(["seat_id"], ["seats.id"]),
+        **options,
     )
 
 
-totals = _totals_table("totals", "key_id", "model")
-# This is a separate table, since there can be nearly as many sessions as records.
-session_totals = _totals_table("session_totals", "session_id")
+_GROUPS = ("seat_id", "day", "key_id", "model", "team_id", "upstream")
+totals = _totals_table("totals", *_GROUPS)
+# These are separate tables, since there can be nearly as many sessions, tags or end users as records.
+session_totals = _totals_table("session_totals", "seat_id", "day", "session_id", "team_id")
+tag_totals = _totals_table("tag_totals", *_GROUPS, "tags")
+# An end user's month lies in one place, so a report adds it up as it reads, and has nothing to sort.
+end_user_totals = _totals_table("end_user_totals", "month", "end_user", *_GROUPS, "tags", sqlite_with_rowid=False)
+TOTALS = totals, session_totals, tag_totals, end_user_totals
+"""Each of these holds every totalled record. The smallest comes first."""
+for _table in (totals, session_totals, tag_totals):
+    sa.Index(f"ix_{_table.name}_day", _table.c.day)
+sa.Index("ix_totals_of_team", totals.c.team_id, totals.c.day)
 
 prunings = sa.Table("prunings", metadata, sa.Column("before", UTCDateTime, nullable=False))
 

@@ -10,9 +10,9 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from tailrace.gateway.ledger.measures import CALLED_UPSTREAM, UNRECOVERED
 from tailrace.gateway.ledger.reading.selection import Selection
 from tailrace.gateway.ledger.record import ID_KIND, Outcome, Record, from_row
-from tailrace.gateway.ledger.totals import CALLED_UPSTREAM, UNRECOVERED
 from tailrace.gateway.ledger.upstream_ids import requests_with_upstream_id
 from tailrace.gateway.store.paging import Listing, Page
 from tailrace.gateway.store.tables import AT_UPSTREAM, requests, seats

@@ -10,13 +10,14 @@ import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
 from tailrace.billing.prices.money import exact_total
+from tailrace.gateway.ledger.measures import MEASURES, records_as_totals, sum_of
 from tailrace.gateway.ledger.reading.lookup import NO_FILTER, Filter, conditions_of
 from tailrace.gateway.ledger.reading.selection import Selection, midnight_after, midnight_before
 from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.ledger.rows import pruned_before
-from tailrace.gateway.ledger.totals import GROUPS, MEASURES, UNTOTALLED, sum_of
+from tailrace.gateway.ledger.totals import UNTOTALLED, totals_with
 from tailrace.gateway.store.paging import WHOLE, Listing, Page, Row
-from tailrace.gateway.store.tables import keys, requests, seats, session_totals, totals
+from tailrace.gateway.store.tables import keys, requests, seats
 
 Grouping = Literal["seat", "key", "model", "day", "session"]
 
@@ -138,25 +139,25 @@ def _sums(connection: sa.Connection, selection: Selection, groups: list[str]) ->
 
 
 def _parts(selection: Selection, groups: list[str]) -> Iterator[sa.Select[*tuple[Any, ...]]]:
-    values = {name: GROUPS[name] for name in groups} | dict(MEASURES)
-    records = sa.select(*(value.label(name) for name, value in values.items()))
-    since, until = selection.since, selection.until
+    names, needed = [*groups, *MEASURES], {*groups, *selection.groups}
+    source, columns = records_as_totals(needed)
+    records = sa.select(*(columns[name].label(name) for name in names)).select_from(source)
+    records = records.where(*selection.groups_in(columns))
+    since, until, table = selection.since, selection.until, totals_with(needed)
     days = replace(selection, since=since and midnight_after(since), until=until and midnight_before(until))
-    if days.since and days.until and days.since >= days.until:
-        yield records.where(*selection.conditions())
+    if table is None or (days.since and days.until and days.since >= days.until):
+        yield records.where(*selection.times())
         return
-    yield records.where(UNTOTALLED, *days.conditions())
+    yield records.where(UNTOTALLED, *days.times())
     if since != days.since:
-        yield records.where(*replace(selection, until=days.since).conditions())
+        yield records.where(*replace(selection, until=days.since).times())
     if until != days.until:
-        yield records.where(*replace(selection, since=days.until).conditions())
-    table = session_totals if "session_id" in groups else totals
-    yield sa.select(*(table.c[name] for name in values)).where(*_within(table, days))
+        yield records.where(*replace(selection, since=days.until).times())
+    yield sa.select(*(table.c[name] for name in names)).where(*_within(table, days))
 
 
 def _within(table: sa.Table, days: Selection) -> Iterator[sa.ColumnElement[bool]]:
-    if days.seat_id is not None:
-        yield table.c.seat_id == days.seat_id
+    yield from days.groups_in(dict(table.c.items()))
     if days.since:
         yield table.c.day >= days.since.date()
     if days.until:

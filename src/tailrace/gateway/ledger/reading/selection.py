@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from tailrace.gateway.store.tables import requests
+from tailrace.gateway.ledger.measures import GROUPS, Columns
+from tailrace.gateway.store.tables import NO_TEAM, requests
 
 DAY = timedelta(days=1)
 
@@ -17,10 +19,33 @@ class Selection(msgspec.Struct, frozen=True):
     seat_id: int | None = None
     since: datetime | None = None
     until: datetime | None = None
+    team_ids: frozenset[int] | None = None
+    """The teams that the records' seats were in at the time. `NO_TEAM` may be among them."""
+    end_user: str | None = None
+
+    @property
+    def groups(self) -> set[str]:
+        """The groups that totals must have for this selection."""
+        values = {"seat_id": self.seat_id, "team_id": self.team_ids, "end_user": self.end_user}
+        return {name for name, value in values.items() if value is not None}
 
     def conditions(self) -> Iterator[sa.ColumnElement[bool]]:
+        """Return the conditions for a list of records, in the form that can use an index."""
+        columns: dict[str, Any] = dict(requests.c.items())
+        if NO_TEAM in (self.team_ids or ()):
+            columns["team_id"] = GROUPS["team_id"]
+        yield from self.groups_in(columns)
+        yield from self.times()
+
+    def groups_in(self, columns: Columns) -> Iterator[sa.ColumnElement[bool]]:
         if self.seat_id is not None:
-            yield requests.c.seat_id == self.seat_id
+            yield columns["seat_id"] == self.seat_id
+        if self.team_ids is not None:
+            yield columns["team_id"].in_(sorted(self.team_ids))
+        if self.end_user is not None:
+            yield columns["end_user"] == self.end_user
+
+    def times(self) -> Iterator[sa.ColumnElement[bool]]:
         if self.since:
             yield requests.c.created_at >= self.since
         if self.until:
