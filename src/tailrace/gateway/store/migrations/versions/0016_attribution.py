@@ -5,8 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0015"
-down_revision = "0014"
+revision = "0016"
+down_revision = "0015"
 
 _COUNTS = [
     *("requests", "recovered", "failed", "refused", "lost", "estimated", "unpriced", "timed", "first_token_ms"),
