@@ -36,6 +36,7 @@ def test_the_record_of_a_complete_request(gateway, upstream):
     assert answer.record == {
         "batch": None,
         "cache_miss": None,
+        "team": None,
         "team_id": None,
         "end_user": None,
         "tags": {},

@@ -12,7 +12,7 @@ from tailrace.gateway.accounts.secret import issue, row_named, row_with_digest
 from tailrace.gateway.store.paging import Listing, Page, Row, columns_of
 from tailrace.gateway.store.tables import keys, seats
 from tailrace.problems import NotFound
-from tailrace.protocol.attribution import Attribution
+from tailrace.protocol.request.attribution import Attribution
 
 WITH_SEAT = sa.select(keys, seats.c.name.label("seat")).join_from(keys, seats)
 

@@ -1,14 +1,17 @@
 """Who is calling, and what they may do."""
 
 import msgspec
+from msgspec.structs import replace
 
 from tailrace.gateway.accounts.keys import Key
 from tailrace.gateway.accounts.limits.spending import SeatSpending
 from tailrace.gateway.accounts.secret import digest_of
 from tailrace.gateway.accounts.tokens import Scope, Token
+from tailrace.gateway.ledger.open_record import new_record
+from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.streams.backend import StreamIdentity
-from tailrace.protocol.attribution import Attribution
 from tailrace.protocol.message.api_error import APIError
+from tailrace.protocol.request.attribution import Attribution
 
 
 class Principal(msgspec.Struct, frozen=True):
@@ -26,6 +29,11 @@ class Principal(msgspec.Struct, frozen=True):
     def attribution(self) -> Attribution:
         """What the key and the token fix. A token's maker holds the key, and so cannot override it either."""
         return self.key.attribution
+
+    def new_record(self, request_id: str, session_id: str | None = None) -> Record:
+        key, seat, fixed = self.key, self.spending.seat, self.attribution
+        blank = new_record(request_id, key.seat, key.id, session_id)
+        return replace(blank, team=seat.team_name, team_id=seat.team_id, end_user=fixed.end_user, tags=fixed.tags)
 
     def owns(self, stream: StreamIdentity) -> bool:
         if stream.seat_id != self.key.seat_id:

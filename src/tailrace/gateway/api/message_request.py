@@ -13,11 +13,11 @@ from tailrace.gateway.http.requests import Limit, read_body
 from tailrace.gateway.settings.schema import Settings
 from tailrace.platforms.call import Call
 from tailrace.platforms.headers import forwarded_headers
-from tailrace.protocol.attribution import Attribution, attribution_in
 from tailrace.protocol.gateway_headers import END_USER, IDEMPOTENCY_KEY, RECOVERY, REWIND, TAGS, resumable_in, switch_in
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.models import entry_for, is_among
 from tailrace.protocol.request import threads
+from tailrace.protocol.request.attribution import Attribution, attribution_in
 from tailrace.protocol.request.body import RequestBody
 from tailrace.protocol.request.void_thinking import without_void_thinking
 from tailrace.recovery.policy import Mode

@@ -13,7 +13,7 @@ from tailrace.gateway.accounts.token_request_rules import check_start
 from tailrace.gateway.api.message_request import MessageRequest, attribution_for, call_for, check_thread, fallbacks_for
 from tailrace.gateway.http.request_ids import RECORD_ID
 from tailrace.gateway.http.requests import has_small_body
-from tailrace.gateway.ledger.open_record import OpenRecord, new_record
+from tailrace.gateway.ledger.open_record import OpenRecord
 from tailrace.gateway.ledger.record import ID_KIND, Outcome
 from tailrace.gateway.relay.accounting import RequestAccounting
 from tailrace.gateway.relay.faults import (
@@ -29,9 +29,9 @@ from tailrace.gateway.relay.services import Services
 from tailrace.gateway.relay.sink import Sink
 from tailrace.gateway.store.errors import StoreError, ValkeyError
 from tailrace.gateway.store.tables import new_id
-from tailrace.protocol.attribution import end_user_in
 from tailrace.protocol.gateway_headers import IDEMPOTENCY_KEY, REQUEST_ID
 from tailrace.protocol.message.api_error import APIError
+from tailrace.protocol.request.attribution import end_user_in
 
 _Refused = APIError | Refusal | StoreError
 _ACCOUNT = web.RequestKey("account", Account)
@@ -51,9 +51,8 @@ class PendingRequest:
         request[RECORD_ID] = self.id
         self._services, self._ledger, self._relays = services, services.ledger, services.relays
         key, by_token = principal.key, bool(principal.token)
-        blank = new_record(self.id, key.seat, key.id, request.headers.get("x-claude-code-session-id"))
+        blank = principal.new_record(self.id, request.headers.get("x-claude-code-session-id"))
         self.record = OpenRecord(blank, key.seat_id, services.pricing, request.headers.get("traceparent"))
-        self.record.note_attribution(principal.attribution)
         self.accounting = RequestAccounting(
             self.record, principal.spending, services.admission, self._ledger, by_token=by_token
         )

@@ -15,7 +15,6 @@ from tailrace.gateway.batches import records, rows
 from tailrace.gateway.batches.accounting import BatchAccounting
 from tailrace.gateway.batches.body import BatchBody
 from tailrace.gateway.batches.estimate import estimate
-from tailrace.gateway.ledger.open_record import new_record
 from tailrace.gateway.ledger.record import ID_KIND, RecordedBatch
 from tailrace.gateway.objects.forwarder import Answer, Forwarder, Upload
 from tailrace.gateway.objects.ownership import upstream_of
@@ -43,8 +42,8 @@ class NewBatch:
         accounting: BatchAccounting,
         headers: Mapping[str, str],
     ) -> None:
-        key, self._seat = principal.key, principal.spending.seat
-        self.record = replace(new_record(new_id(ID_KIND), key.seat, key.id), stream=False, batch=RecordedBatch())
+        self._seat = principal.spending.seat
+        self.record = replace(principal.new_record(new_id(ID_KIND)), stream=False, batch=RecordedBatch())
         self._call, self._services, self._accounting = call, services, accounting
         self._traceparent = as_name(headers.get("traceparent"))
         self._spending = principal.spending

@@ -19,10 +19,10 @@ from tailrace.billing.prices.money import ZERO, total
 from tailrace.gateway.ledger.priced_attempt import FaultDetails, PricedAttempt
 from tailrace.gateway.ledger.record import Outcome, Record, costs_of
 from tailrace.gateway.ledger.timing import Stopwatch, Timing
-from tailrace.protocol.attribution import Attribution
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.usage import Tokens
 from tailrace.protocol.repairs import Repair
+from tailrace.protocol.request.attribution import Attribution
 from tailrace.recovery.fault import Ending
 from tailrace.recovery.machine import AttemptPlan
 from tailrace.recovery.policy import Mode

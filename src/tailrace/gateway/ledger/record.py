@@ -54,6 +54,7 @@ class Record(msgspec.Struct, kw_only=True):
     created_at: datetime
     seat: str
     key_id: str
+    team: str | None = None
     team_id: int | None = None
     """The team that the seat was in at the time."""
     end_user: str | None = None
@@ -99,7 +100,7 @@ class Record(msgspec.Struct, kw_only=True):
 
 def to_row(record: Record) -> dict[str, Any]:
     row: dict[str, Any] = msgspec.to_builtins(record, builtin_types=[datetime])
-    del row["seat"]
+    del row["seat"], row["team"]
     row.update(row.pop("usage"))
     row["tags"] = as_text(record.tags) if record.tags else None
     return row | upstream_columns(record.attempts)

@@ -12,9 +12,10 @@ from tailrace.billing.metering.attempt import Attempt
 from tailrace.billing.metering.meter import Meter
 from tailrace.gateway.accounts.keys import Key, find_key
 from tailrace.gateway.accounts.limits.spending import SeatSpending
+from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.accounts.seats import seat_with_id
 from tailrace.gateway.ledger import nodes
-from tailrace.gateway.ledger.open_record import OpenRecord, new_record
+from tailrace.gateway.ledger.open_record import OpenRecord
 from tailrace.gateway.ledger.record import Outcome, Record
 from tailrace.gateway.relay.accounting import RequestAccounting
 from tailrace.gateway.relay.faults import node_stopped, outcome_of
@@ -116,7 +117,7 @@ class Takeover:
         policy = services.policy_for(key, request.mode, rewind=row.rewind)
         limits = await services.limits_for(body, row.seat_id, spending.seat.limits)
         plan = services.plan_relay(request.call, body, policy, key, limits, fallbacks)
-        last_known = stored or new_record(row.id, key.seat, key.id)
+        last_known = stored or Principal(key, None, spending).new_record(row.id)
         record = OpenRecord.taken_over(last_known, row.seat_id, row.epoch, services.pricing, request.traceparent)
         if not stored:
             record.note_request(body.model, request.mode, stream=True, resumable=True)

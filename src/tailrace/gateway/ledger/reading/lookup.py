@@ -15,11 +15,15 @@ from tailrace.gateway.ledger.reading.selection import Selection
 from tailrace.gateway.ledger.record import ID_KIND, Outcome, Record, from_row
 from tailrace.gateway.ledger.upstream_ids import requests_with_upstream_id
 from tailrace.gateway.store.paging import Listing, Page
-from tailrace.gateway.store.tables import AT_UPSTREAM, requests, seats
+from tailrace.gateway.store.tables import AT_UPSTREAM, requests, seats, teams
 
 OUTCOMES = (*Outcome, "unrecovered")
 
-_RECORDS = sa.select(requests, seats.c.name.label("seat")).join_from(requests, seats)
+_RECORDS = (
+    sa.select(requests, seats.c.name.label("seat"), teams.c.name.label("team"))
+    .join_from(requests, seats)
+    .outerjoin(teams, teams.c.id == requests.c.team_id)
+)
 _CALLS_SEARCHED = 5000
 RUNNING_ON_A_NODE = requests.c.running_on.is_not(None) & (requests.c.running_on != AT_UPSTREAM)
 
