@@ -1,4 +1,4 @@
-"""The fixture that pytest finds once Tailrace is installed."""
+"""The fixtures that pytest finds once Tailrace is installed."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -7,6 +7,7 @@ import pytest
 
 if TYPE_CHECKING:
     from tailrace.simulator import Simulator
+    from tailrace.testing import Gateway
 
 
 @pytest.fixture
@@ -17,3 +18,12 @@ def tailrace_simulator() -> Iterator["Simulator"]:
 
     with Simulator() as simulator:
         yield simulator
+
+
+@pytest.fixture
+def tailrace_gateway(tailrace_simulator: "Simulator") -> Iterator["Gateway"]:
+    """A real gateway in front of `tailrace_simulator`. Give its `.url` and `.key` to a client."""
+    from tailrace.testing import Gateway
+
+    with Gateway(tailrace_simulator) as gateway:
+        yield gateway

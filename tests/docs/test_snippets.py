@@ -1,5 +1,6 @@
 """The manual's snippets do what their pages say. A `text` block straight after a program is what that prints."""
 
+import inspect
 import json
 import re
 import shlex
@@ -13,7 +14,8 @@ from cyclopts import CycloptsError
 import tailrace
 from tailrace import cli
 from tailrace.gateway.settings.load import load_settings
-from tailrace.simulator import Reply, Simulator
+from tailrace.simulator import Reply
+from tailrace.testing import Gateway
 from tests.compatibility.published import test_through_the_gateway as published
 from tests.compatibility.published.programs import Program
 from tests.docs.pages import PAGES, blocks_in, snippets
@@ -50,8 +52,10 @@ def test_a_pages_programs_run_and_print_what_it_shows(page, tailrace_simulator, 
     for program, shown in programs_in(page):
         exec(compile(program, page, "exec"), names)
         for name in [name for name in names if name.startswith("test_")]:
-            with Simulator() as simulator:
-                names.pop(name)(tailrace_simulator=simulator)
+            with Gateway() as gateway:
+                fixtures = {"tailrace_gateway": gateway, "tailrace_simulator": gateway.simulator}
+                test = names.pop(name)
+                test(*(fixtures[wanted] for wanted in inspect.signature(test).parameters))
         assert capsys.readouterr().out == (shown or "")
 
 

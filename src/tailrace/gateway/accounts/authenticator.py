@@ -57,6 +57,10 @@ class Authenticator:
             raise APIError.new(403, "A browser token cannot use this route; it needs an application key.")
         return principal
 
+    def forget(self) -> None:
+        """Have a change to a key or a seat apply at once."""
+        self._lookups.clear()
+
     def _look_up(self, digest: str) -> asyncio.Task[Principal | None]:
         if digest not in self._lookups:
             self._lookups[digest] = asyncio.create_task(self._read(digest))
@@ -70,9 +74,9 @@ class Authenticator:
         finally:
             # A miss is not cached, so strangers cannot fill the memory, and a new key works at once.
             if principal:
-                loop.call_at(expires_at, self._lookups.pop, digest)
+                loop.call_at(expires_at, self._lookups.pop, digest, None)
             else:
-                del self._lookups[digest]
+                self._lookups.pop(digest, None)
         return principal
 
 

@@ -23,6 +23,8 @@ from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.hosting import listening
 from tailrace.protocol.message.api_error import APIError
 
+_CONNECTIONS = web.AppKey("connections", set["_GuardedConnection"])
+
 
 @asynccontextmanager
 async def listening_with_limits(app: web.Application, configuration: Current[Configuration]) -> AsyncIterator[str]:
@@ -30,6 +32,7 @@ async def listening_with_limits(app: web.Application, configuration: Current[Con
     settings = configuration.now.settings
     prefix = settings.path_prefix
     connections: set[_GuardedConnection] = set()
+    app[_CONNECTIONS] = connections
 
     async def wait_for_next_check() -> float:
         """Return the timeout. The sleeps are short, so that one which a reload has lowered counts at once."""
@@ -66,6 +69,11 @@ async def listening_with_limits(app: web.Application, configuration: Current[Con
             checking.cancel()
 
 
+def drop_callers(app: web.Application) -> int:
+    """Break the connections whose requests are being answered, and return how many there were."""
+    return sum(connection.drop_if_in_route() for connection in list(app[_CONNECTIONS]))
+
+
 @web.middleware
 async def _track_request(request: web.Request, handler: Handler) -> web.StreamResponse:
     if request.transport is None:
@@ -95,6 +103,11 @@ class _GuardedConnection(asyncio.Protocol):
 
     def request_ended(self) -> None:
         self._in_route = False
+
+    def drop_if_in_route(self) -> bool:
+        if self._in_route:
+            self._transport.abort()
+        return self._in_route
 
     def check_timeouts(self, seconds: float) -> None:
         transport = self._transport

@@ -74,6 +74,11 @@ class LedgerWriter:
         """How many records are waiting for a database that cannot be written."""
         return len(self._tracked) if self.failing else 0
 
+    @property
+    def is_written(self) -> bool:
+        """Whether every record is settled and in the database."""
+        return not self._tracked
+
     def live_record(self, request_id: str) -> OpenRecord | None:
         """Return the record if it is in this node's memory, where it is newer than in the database."""
         tracked = self._tracked.get(request_id)

@@ -31,6 +31,10 @@ class RunningRelays:
     def __contains__(self, request_id: str) -> bool:
         return request_id in self._running
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running or self._handlers)
+
     def start(self, relay: Relay, first_attempt: FirstAttempt) -> None:
         task = asyncio.create_task(relay.run(first_attempt))
         self._running[relay.request_id] = relay, task
@@ -52,7 +56,7 @@ class RunningRelays:
         self.draining = True
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._running or self._handlers:  # noqa: ASYNC110
+                while self.is_busy:  # noqa: ASYNC110
                     await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
 
     def stop(self) -> None:

@@ -26,7 +26,7 @@ from tailrace.gateway.console.admin_api import AdminAPI
 from tailrace.gateway.console.app import console_app
 from tailrace.gateway.console.context import ConsoleContext, Demo
 from tailrace.gateway.http.request_ids import add_request_id
-from tailrace.gateway.http.server_connections import listening_with_limits
+from tailrace.gateway.http.server_connections import drop_callers, listening_with_limits
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.objects.ownership import Ownership
 from tailrace.gateway.relay.running import RunningRelays
@@ -50,6 +50,8 @@ class Node(NamedTuple):
     drain: Callable[[], Awaitable[None]]
     reload: Callable[[], Awaitable[object]]
     """For SIGHUP."""
+    services: Current[Services]
+    drop_callers: Callable[[], int]
 
 
 @asynccontextmanager
@@ -102,6 +104,8 @@ async def serving(
             url,
             lambda: relays.drain(configuration.now.settings.drain_timeout),
             partial(reloader.reload, "SIGHUP"),
+            services,
+            partial(drop_callers, app),
         )
 
 

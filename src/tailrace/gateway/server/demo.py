@@ -77,7 +77,7 @@ async def serving_demo(
     # A demo that was killed has left its credentials valid.
     revoke_past_credentials(store)
     async with listening(demo.simulator.app(), "127.0.0.1", 0) as simulator_url:
-        read = partial(_read_for_demo, simulator_url)
+        read = partial(read_for_simulator, simulator_url)
         async with serving(ConfigurationSource(source, read), Current(read(settings)), store, demo) as node:
             demo.reload = node.reload
             demo.url, demo.address = node.url, settings.address_to_print(node.url)
@@ -93,7 +93,7 @@ async def serving_demo(
     revoke_past_credentials(store)
 
 
-def _read_for_demo(simulator_url: str, settings: Settings) -> Configuration:
+def read_for_simulator(simulator_url: str, settings: Settings) -> Configuration:
     upstream = UpstreamSettings(name="simulator", base_url=BaseURL(simulator_url), proxy=ProxyURL())
     read = read_configuration(replace(settings, upstreams=(upstream,)), None, [access_to(upstream, "", api_key="none")])
     models = {RunningDemo.model: read.prices.models[_PRICED_LIKE], **read.prices.models}

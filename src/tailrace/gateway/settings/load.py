@@ -40,6 +40,11 @@ def load_settings(file: Path | None = None, **flags: Any) -> Settings:
     return Settings(**values)
 
 
+def settings_from(values: dict[str, Any], source: str) -> Settings:
+    """Read these values as the file's are read, with no file and no variables."""
+    return Settings(**_checked(values, source))
+
+
 @dataclass(frozen=True)
 class SettingsSource:
     """Where a gateway's settings come from, so that a reload reads them as its start did."""
