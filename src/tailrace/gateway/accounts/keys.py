@@ -7,9 +7,10 @@ import msgspec
 import sqlalchemy as sa
 
 from tailrace.gateway.accounts.key_rules import KeyRules
-from tailrace.gateway.accounts.seats import Seat
+from tailrace.gateway.accounts.seats import Seat, seats_in
 from tailrace.gateway.accounts.secret import issue, row_named, row_with_digest
 from tailrace.gateway.store.paging import Listing, Page, Row, columns_of
+from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.gateway.store.tables import keys, seats
 from tailrace.problems import NotFound
 from tailrace.protocol.request.attribution import Attribution
@@ -59,14 +60,18 @@ def update_key(connection: sa.Connection, key_id: str, **columns: Any) -> None:
     connection.execute(keys.update().where(keys.c.id == key_id).values(columns))
 
 
-def list_keys(connection: sa.Connection, seat: Seat | None, page: Page) -> Listing[Key]:
+def list_keys(connection: sa.Connection, seat: Seat | None, page: Page, scope: Scope = EVERYTHING) -> Listing[Key]:
     query = WITH_SEAT.where(keys.c.seat_id == seat.id) if seat else WITH_SEAT
-    return Listing(connection, query, [keys.c.created_at, keys.c.id], page, key_in)
+    return Listing(connection, query.where(*seats_in(scope)), [keys.c.created_at, keys.c.id], page, key_in)
 
 
-def count_active_keys(connection: sa.Connection, seat: Seat | None = None) -> int:
+def count_active_keys(connection: sa.Connection, seat: Seat | None = None, scope: Scope = EVERYTHING) -> int:
     unexpired = keys.c.expires_at.is_(None) | (keys.c.expires_at > datetime.now(UTC))
-    query = sa.select(sa.func.count()).where(keys.c.revoked_at.is_(None), unexpired)
+    query = (
+        sa.select(sa.func.count())
+        .join_from(keys, seats)
+        .where(keys.c.revoked_at.is_(None), unexpired, *seats_in(scope))
+    )
     return connection.execute(query.where(keys.c.seat_id == seat.id) if seat else query).scalar_one()
 
 
@@ -80,8 +85,8 @@ def key_in(row: Row) -> Key:
     return msgspec.convert(columns | {"rules": columns, "attribution": columns}, Key)
 
 
-def find_key(connection: sa.Connection, id_or_key: str) -> Key:
-    if row := row_named(connection, WITH_SEAT, id_or_key):
+def find_key(connection: sa.Connection, id_or_key: str, scope: Scope = EVERYTHING) -> Key:
+    if row := row_named(connection, WITH_SEAT.where(*seats_in(scope)), id_or_key):
         return key_in(row)
     # What was typed may be a secret, so it is not repeated.
     raise NotFound("there is no such key; give the key itself or its id, which `tailrace keys list` shows")

@@ -44,15 +44,19 @@ def name_contains(table: sa.Table, text: str) -> sa.ColumnElement[bool]:
     return table.c.folded_name.contains(folded(one_line(_tidy(text))), autoescape=True)
 
 
-def similar_name_in(connection: sa.Connection, table: sa.Table, typed_name: str) -> str | None:
+def similar_name_in(
+    connection: sa.Connection, table: sa.Table, typed_name: str, *among: sa.ColumnElement[bool]
+) -> str | None:
     """Return another name that this one could be a typo of."""
     own = folded(one_line(typed_name[:_MAX_NAME]))
-    others = connection.scalars(sa.select(table.c.folded_name).where(table.c.folded_name != own)).all()
+    others = connection.scalars(sa.select(table.c.folded_name).where(table.c.folded_name != own, *among)).all()
     return closest_name(own, others)
 
 
-def unknown_name(connection: sa.Connection, table: sa.Table, typed_name: str) -> NotFound:
-    similar = similar_name_in(connection, table, typed_name)
+def unknown_name(
+    connection: sa.Connection, table: sa.Table, typed_name: str, *among: sa.ColumnElement[bool]
+) -> NotFound:
+    similar = similar_name_in(connection, table, typed_name, *among)
     advice = f"did you mean {similar}?" if similar else f"`tailrace {table.name} list` shows them"
     return NotFound(f"there is no {table.name.removesuffix('s')} named {typed_name!r}; {advice}")
 

@@ -35,6 +35,9 @@ class Seat(msgspec.Struct, frozen=True):
     def team_name(self) -> str | None:
         return self.team.name if self.team else None
 
+    def is_in(self, scope: Scope) -> bool:
+        return scope.has(self.team_id, self.id)
+
 
 def create_seat(connection: sa.Connection, typed_name: str) -> Seat:
     new = seats.insert().values(**names.name_columns(typed_name, "a seat's"), created_at=datetime.now(UTC))
@@ -63,10 +66,14 @@ def seat_named(connection: sa.Connection, typed_name: str) -> Seat | None:
     return _seat_in(row) if row else None
 
 
-def find_seat(connection: sa.Connection, typed_name: str) -> Seat:
-    if seat := seat_named(connection, typed_name):
+def find_seat(connection: sa.Connection, typed_name: str, scope: Scope = EVERYTHING) -> Seat:
+    if (seat := seat_named(connection, typed_name)) and seat.is_in(scope):
         return seat
-    raise names.unknown_name(connection, seats, typed_name)
+    raise names.unknown_name(connection, seats, typed_name, *seats_in(scope))
+
+
+def seats_in(scope: Scope) -> list[sa.ColumnElement[bool]]:
+    return scope.conditions(seats.c.team_id, seats.c.id)
 
 
 def similar_name(connection: sa.Connection, typed_name: str) -> str | None:
@@ -90,8 +97,9 @@ def count_seats(connection: sa.Connection, team: Team) -> int:
     return connection.execute(sa.select(sa.func.count()).where(_NOT_DELETED, seats.c.team_id == team.id)).scalar_one()
 
 
-def seat_names(connection: sa.Connection, limit: int) -> list[str]:
-    return list(connection.scalars(sa.select(seats.c.name).order_by(seats.c.folded_name).limit(limit)))
+def seat_names(connection: sa.Connection, limit: int, scope: Scope) -> list[str]:
+    query = sa.select(seats.c.name).where(*seats_in(scope))
+    return list(connection.scalars(query.order_by(seats.c.folded_name).limit(limit)))
 
 
 def save_seat(connection: sa.Connection, seat: Seat) -> None:

@@ -58,11 +58,11 @@ def team_named(connection: sa.Connection, typed_name: str) -> Team | None:
     return team_in(row) if row else None
 
 
-def find_team(connection: sa.Connection, typed_name: str) -> Team:
+def find_team(connection: sa.Connection, typed_name: str, scope: Scope = EVERYTHING) -> Team:
     """This also finds a deleted team, by the name under which its records stay."""
-    if team := team_named(connection, typed_name):
+    if (team := team_named(connection, typed_name)) and scope.has(team.id):
         return team
-    raise unknown_name(connection, teams, typed_name)
+    raise unknown_name(connection, teams, typed_name, *scope.conditions(teams.c.id))
 
 
 def team_with_id(connection: sa.Connection, team_id: int) -> Team:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args
 
 import msgspec
 import sqlalchemy as sa
@@ -12,9 +11,32 @@ import sqlalchemy as sa
 from tailrace.gateway.accounts.roles import Operator, Permission
 from tailrace.gateway.accounts.secret import new_secret
 from tailrace.gateway.admin.seat_rules import SeatRules
-from tailrace.gateway.store.paging import Listing, Page
 from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.gateway.store.tables import audit, new_id
+from tailrace.problems import Forbidden
+
+Action = Literal[
+    "seat.create",
+    "seat.change",
+    "seat.delete",
+    "team.create",
+    "team.change",
+    "team.delete",
+    "budget.change",
+    "key.create",
+    "key.change",
+    "key.rotate",
+    "key.revoke",
+    "token.create",
+    "token.revoke",
+    "capture.export",
+    "capture.delete",
+    "ledger.prune",
+    "database.restore",
+    "settings.reload",
+    "settings.reload_failed",
+]
+ACTIONS: tuple[str, ...] = get_args(Action)
 
 
 class AuditEntry(msgspec.Struct, frozen=True):
@@ -43,24 +65,30 @@ class AdminTransaction:
     scope: Scope = EVERYTHING
     """What the changes may touch. Anything else must seem not to exist."""
 
-    def require(self, permission: Permission) -> None:
+    def require(self, permission: Permission, in_order_to: str | None = None) -> None:
         """Check a permission that one field needs, beyond the route's own."""
-        if self.operator:
-            self.operator.scope_of(permission)
+        if self.operator and not self.operator.may(permission):
+            raise Forbidden(f"the role {self.operator.role} may not {in_order_to or permission}")
 
-    def audit(self, action: str, subject: str, before: Mapping[str, object], after: Mapping[str, object]) -> None:
-        """Add an entry with the fields that differ between `before` and `after`, if any do."""
+    def audit(
+        self,
+        action: Action,
+        subject: str,
+        before: Mapping[str, object],
+        after: Mapping[str, object],
+        team_id: int | None = None,
+    ) -> None:
+        """Add an entry with the fields that differ between `before` and `after`, if any do.
+
+        Only the leads of the team with `team_id` are shown it, besides those who see everything.
+        """
         changes = {
             name: {"from": before.get(name), "to": value} for name, value in after.items() if before.get(name) != value
         }
         if changes:
             row = {"id": new_id("audit"), "actor": self.actor, "action": action, "subject": subject}
+            # A restore writes to a database of any revision, which may lack the column.
+            team = {} if team_id is None else {"team_id": team_id}
             self.connection.execute(
-                audit.insert().values(**row, created_at=datetime.now(UTC), changes=msgspec.to_builtins(changes))
+                audit.insert().values(**row, **team, created_at=datetime.now(UTC), changes=msgspec.to_builtins(changes))
             )
-
-
-def list_audit(connection: sa.Connection, page: Page) -> Listing[AuditEntry]:
-    """List the entries, newest first."""
-    build = partial(msgspec.convert, type=AuditEntry, from_attributes=True)
-    return Listing(connection, sa.select(audit), [audit.c.created_at, audit.c.id], page, build, descending=True)

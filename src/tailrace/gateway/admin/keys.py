@@ -12,19 +12,20 @@ from tailrace.config.values import read_switch
 from tailrace.gateway.accounts import keys
 from tailrace.gateway.accounts.key_rules import KeyRules, Resumable
 from tailrace.gateway.accounts.keys import Key, NewKey
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat, find_seat, seat_with_id
 from tailrace.gateway.accounts.secret import KEY_PREFIX
-from tailrace.gateway.admin.audit import AdminTransaction
+from tailrace.gateway.admin.audit import Action, AdminTransaction
 from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fields, read_label, read_text, read_words
 from tailrace.gateway.admin.limits.values import read_team_name
-from tailrace.gateway.admin.seats import ensure_seat, existing_or_new_seat, usable_team
+from tailrace.gateway.admin.seats import PLAYGROUND_SEAT, ensure_seat, existing_or_new_seat, usable_team
 from tailrace.gateway.admin.times import read_expiry, read_overlap
 from tailrace.gateway.store.paging import WHOLE, Listing, Page
+from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.problems import BadInput, Conflict
 from tailrace.recovery.policy import Mode
 from tailrace.user_input import as_boolean
 
-PLAYGROUND_SEAT = "console-playground"
 KEY_COLUMNS = [
     *("id", "seat", "hint", "created_at", "revoked_at", "recovery", "forbidden_recovery", "resumable"),
     *("name", "expires_at", "replaced_by", "capture", "void_thinking", "user_turn", "decline_threads"),
@@ -35,6 +36,7 @@ _SOON = timedelta(days=7)
 def create_key(transaction: AdminTransaction, given: Given) -> NewKey:
     settings = read_fields(given, {"seat": read_text, "team": read_team_name, **_SETTINGS}, "seat")
     _check_rules(asdict(KeyRules()) | settings)
+    _check_capture(transaction, settings, was_on=False)
     team = settings.pop("team", None)
     seat, is_new = existing_or_new_seat(transaction, settings.pop("seat"), team)
     if team and (asked := usable_team(transaction, team)) != seat.team:
@@ -43,8 +45,9 @@ def create_key(transaction: AdminTransaction, given: Given) -> NewKey:
 
 
 def change_key(transaction: AdminTransaction, id_or_key: str, given: Given) -> Key:
-    changes, key = read_fields(given, _SETTINGS), keys.find_key(transaction.connection, id_or_key)
+    changes, key = read_fields(given, _SETTINGS), keys.find_key(transaction.connection, id_or_key, transaction.scope)
     _check_rules(show_key(key) | changes)
+    _check_capture(transaction, changes, was_on=key.capture)
     if key.replaced_by:
         if "expires_at" in changes and not _ends_no_later(key, changes["expires_at"]):
             raise Conflict(f"{key.id} has been replaced by {key.replaced_by}, so it cannot be made to work for longer")
@@ -54,7 +57,7 @@ def change_key(transaction: AdminTransaction, id_or_key: str, given: Given) -> K
 
 def revoke_key(transaction: AdminTransaction, id_or_key: str) -> Key:
     """Revoking a key again changes nothing."""
-    key = keys.find_key(transaction.connection, id_or_key)
+    key = keys.find_key(transaction.connection, id_or_key, transaction.scope)
     if key.replaced_by and keys.find_key(transaction.connection, key.replaced_by).works:
         transaction.warnings.append(f"{key.id} had been replaced by {key.replaced_by}, which still works.")
     return _update(transaction, "key.revoke", key, {"revoked_at": key.revoked_at or datetime.now(UTC)})
@@ -63,7 +66,7 @@ def revoke_key(transaction: AdminTransaction, id_or_key: str) -> Key:
 def rotate_key(transaction: AdminTransaction, id_or_key: str, given: Given) -> tuple[Key, NewKey]:
     """Return the old key as it now is, and a new key with the same settings."""
     changes = read_fields(given, {"overlap": read_overlap, "expires_at": read_expiry})
-    old, overlap = keys.find_key(transaction.connection, id_or_key), changes.pop("overlap", None)
+    old, overlap = keys.find_key(transaction.connection, id_or_key, transaction.scope), changes.pop("overlap", None)
     if old.revoked_at:
         raise Conflict(f"{old.id} is already revoked; `tailrace keys create` makes a new key for its seat")
     if old.replaced_by:
@@ -88,8 +91,9 @@ def playground_key_id(transaction: AdminTransaction, *, capture: bool) -> str:
     return create_key(transaction, {"seat": PLAYGROUND_SEAT, "name": "playground", "capture": capture}).id
 
 
-def keys_of(connection: sa.Connection, seat_name: str | None, page: Page) -> Listing[Key]:
-    return keys.list_keys(connection, None if seat_name is None else find_seat(connection, seat_name), page)
+def keys_of(connection: sa.Connection, seat_name: str | None, page: Page, scope: Scope = EVERYTHING) -> Listing[Key]:
+    seat = None if seat_name is None else find_seat(connection, seat_name, scope)
+    return keys.list_keys(connection, seat, page, scope)
 
 
 def show_key(key: Key) -> dict[str, Any]:
@@ -99,14 +103,16 @@ def show_key(key: Key) -> dict[str, Any]:
 
 def _create(transaction: AdminTransaction, seat: Seat, settings: dict[str, Any]) -> NewKey:
     new = keys.create_key(transaction.connection, seat, transaction.make_secret(KEY_PREFIX), **settings)
-    transaction.audit("key.create", new.id, asdict(KeyRules()) | {"capture": False}, {"seat": seat.name, **settings})
+    defaults = asdict(KeyRules()) | {"capture": False}
+    transaction.audit("key.create", new.id, defaults, {"seat": seat.name, **settings}, seat.team_id)
     return new
 
 
-def _update(transaction: AdminTransaction, action: str, key: Key, changes: dict[str, Any]) -> Key:
+def _update(transaction: AdminTransaction, action: Action, key: Key, changes: dict[str, Any]) -> Key:
     if changes:
         keys.update_key(transaction.connection, key.id, **changes)
-        transaction.audit(action, key.id, show_key(key), changes)
+        team_id = seat_with_id(transaction.connection, key.seat_id).team_id
+        transaction.audit(action, key.id, show_key(key), changes, team_id)
     return keys.find_key(transaction.connection, key.id)
 
 
@@ -127,6 +133,11 @@ def _rotation_warnings(
             f"The new key expires at {new_expiry:%Y-%m-%d %H:%M} UTC{together}. "
             "Give it a later expiry if it is to go on working."
         )
+
+
+def _check_capture(transaction: AdminTransaction, settings: dict[str, Any], *, was_on: bool) -> None:
+    if settings.get("capture", was_on) != was_on:
+        transaction.require(Permission.USE_CAPTURES, "turn captures on or off")
 
 
 def _check_rules(settings: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from tailrace.gateway.http.request_ids import status_and_time_in
 from tailrace.gateway.ledger.reading.lookup import find_record, is_own_id, own_ids_for
 from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.ledger.writer import LedgerWriter
+from tailrace.gateway.store.scope import Scope
 from tailrace.problems import NotFound
 
 _OURS = re.compile(r"(?<![a-z0-9])tr[qe]_\w+", re.ASCII | re.IGNORECASE)
@@ -30,17 +31,17 @@ def request_id_in(text: str) -> str:
     return as_name(max(theirs, key=lambda one: one.startswith("req_"), default=text.strip().strip("\"'`"))) or ""
 
 
-def read_own_ids(connection: sa.Connection, value: object) -> list[str]:
+def read_own_ids(connection: sa.Connection, scope: Scope, value: object) -> list[str]:
     """Return the ids of the records that the value names. There is at least one."""
     if not (request_id := request_id_in(read_text(value))):
         raise ValueError("it is empty")
-    if not find_record(connection, request_id):
+    if not find_record(connection, request_id, scope):
         raise _no_such_request(request_id)
     return own_ids_for(connection, request_id)
 
 
-async def record_named(ledger: LedgerWriter, text: str) -> Record:
-    if record := await ledger.find(request_id := request_id_in(text)):
+async def record_named(ledger: LedgerWriter, text: str, scope: Scope) -> Record:
+    if record := await ledger.find(request_id := request_id_in(text), scope):
         return record
     raise _no_such_request(request_id)
 

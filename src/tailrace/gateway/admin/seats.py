@@ -11,28 +11,36 @@ from tailrace.gateway.accounts import seats
 from tailrace.gateway.accounts.keys import Key, count_active_keys, list_keys, update_key
 from tailrace.gateway.accounts.limits.spending import Load, SeatSpending, describe
 from tailrace.gateway.accounts.names import checked_name
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat
-from tailrace.gateway.accounts.teams import Team, find_team
+from tailrace.gateway.accounts.teams import Team, find_team, team_with_id
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, Readers, read_fields, read_text
 from tailrace.gateway.admin.limits.values import SEAT_LIMITS, read_team_name, with_changes
 from tailrace.gateway.admin.model_names import model_warnings
 from tailrace.gateway.store.paging import WHOLE
-from tailrace.problems import Conflict, NotFound
+from tailrace.problems import BadValue, Conflict, NotFound
 from tailrace.user_input import folded
 
+PLAYGROUND_SEAT = "console-playground"
 SEAT_FIELDS: Readers = {"name": read_text, "team": read_team_name, **SEAT_LIMITS}
 
 
 def create_seat(transaction: AdminTransaction, given: Given) -> Seat:
     changes = read_fields(given, SEAT_FIELDS, "name")
     _check_is_free(transaction, name := changes.pop("name"))
-    return update_seat(transaction, ensure_seat(transaction, name, changes.pop("team", None)), changes)
+    team = changes.pop("team") if "team" in changes else _team_by_default(transaction)
+    return update_seat(transaction, ensure_seat(transaction, name, team), changes)
 
 
 def existing_or_new_seat(transaction: AdminTransaction, name: str, team: str | None = None) -> tuple[Seat, bool]:
-    """Return the seat and whether it is new. With `refuse_unknown_seats`, an unknown name raises NotFound."""
+    """Return the seat and whether it is new. With `refuse_unknown_seats`, an unknown name raises NotFound.
+
+    It does so for a team lead too, for whom a new name must look the same as another team's seat.
+    """
     checked_name(name, "a seat's")
+    if not transaction.scope.is_everything:
+        return _seat_to_change(transaction, name), False
     if seat := seats.seat_named(transaction.connection, name):
         return _unless_deleted(seat), False
     if transaction.rules.refuse_unknown_seats:
@@ -50,12 +58,14 @@ def ensure_seat(transaction: AdminTransaction, name: str, team: str | None = Non
     checked_name(name, "a seat's")
     if seat := seats.seat_named(transaction.connection, name):
         return seat
+    if team is None:
+        transaction.require(Permission.MANAGE_TEAMS, "make a seat that is in no team")
     joined, seat = _team_to_join(transaction, team), seats.create_seat(transaction.connection, name)
     before = _fields_of(seat)
     if joined:
         seat = replace(seat, team=joined, limits=joined.seat_limits)
         seats.save_seat(transaction.connection, seat)
-    transaction.audit("seat.create", seat.name, before, {"name": seat.name, **_fields_of(seat)})
+    transaction.audit("seat.create", seat.name, before, {"name": seat.name, **_fields_of(seat)}, seat.team_id)
     return seat
 
 
@@ -68,11 +78,11 @@ def set_seat(transaction: AdminTransaction, name: str, given: Given) -> tuple[Se
 
 def change_seat(transaction: AdminTransaction, name: str, given: Given) -> Seat:
     changes = read_fields(given, SEAT_FIELDS)
-    seat = _unless_deleted(seats.find_seat(transaction.connection, name))
+    seat = _seat_to_change(transaction, name)
     if (new_name := changes.pop("name", None)) is not None:
         _check_is_free(transaction, new_name, seat)
         renamed = seats.rename_seat(transaction.connection, seat, new_name)
-        transaction.audit("seat.change", renamed.name, {"name": seat.name}, {"name": renamed.name})
+        transaction.audit("seat.change", renamed.name, {"name": seat.name}, {"name": renamed.name}, seat.team_id)
         if folded(renamed.name) != folded(seat.name) in transaction.rules.seats_with_aliases:
             transaction.warnings.append(
                 f"model_aliases still names the seat {seat.name}, so it has lost its own aliases until that is changed."
@@ -85,17 +95,24 @@ def update_seat(transaction: AdminTransaction, seat: Seat, changes: dict[str, An
     """Apply values of `SEAT_FIELDS` that have been read, other than the name."""
     limits = dict(changes)
     team = _team_to_join(transaction, limits.pop("team")) if "team" in limits else seat.team
+    if team != seat.team:
+        transaction.require(Permission.MANAGE_TEAMS, "move a seat into or out of a team")
+    if limits.get("upstreams", seat.limits.upstreams) != seat.limits.upstreams:
+        transaction.require(Permission.MANAGE_GATEWAY, "change the upstreams that a seat is pinned to")
     transaction.rules.check_pin(limits.get("upstreams") or ())
     transaction.warnings.extend(model_warnings(limits.get("models") or (), transaction.rules.models))
     changed = replace(seat, team=team, limits=with_changes(seat.limits, limits))
     if changed != seat:
         seats.save_seat(transaction.connection, changed)
-        transaction.audit("seat.change", seat.name, _fields_of(seat), _fields_of(changed))
+        # The entry of a move between two teams names both, so it is for the leads of neither.
+        team_ids = {seat.team_id, changed.team_id} - {None}
+        team_id = team_ids.pop() if len(team_ids) == 1 else None
+        transaction.audit("seat.change", seat.name, _fields_of(seat), _fields_of(changed), team_id)
     return changed
 
 
 def usable_team(transaction: AdminTransaction, name: str) -> Team:
-    if (team := find_team(transaction.connection, name)).deleted_at:
+    if (team := find_team(transaction.connection, name, transaction.scope)).deleted_at:
         raise Conflict(f"team {team.name} is deleted, and is kept only for its records")
     return team
 
@@ -104,7 +121,7 @@ def delete_seat(transaction: AdminTransaction, name: str, given: Given) -> tuple
     """Return the seat's name and, if it has had a key, the name under which its records stay."""
     confirmed = read_fields(given, {"revoke_keys": read_switch}).get("revoke_keys")
     connection = transaction.connection
-    seat = _unless_deleted(seats.find_seat(connection, name))
+    seat = _seat_to_change(transaction, name)
     if (keys := list(list_keys(connection, seat, WHOLE))) and not confirmed:
         raise Conflict(
             f"seat {seat.name} has had keys; suspend it, or delete it with --revoke-keys or ?revoke_keys=true, "
@@ -112,11 +129,11 @@ def delete_seat(transaction: AdminTransaction, name: str, given: Given) -> tuple
         )
     kept_as = None
     if keys:
-        _revoke(transaction, keys)
+        _revoke(transaction, seat, keys)
         kept_as = seats.mark_deleted(connection, seat).name
     else:
         seats.delete_seat(connection, seat)
-    transaction.audit("seat.delete", seat.name, {"name": seat.name}, {"name": kept_as})
+    transaction.audit("seat.delete", seat.name, {"name": seat.name}, {"name": kept_as}, seat.team_id)
     return seat.name, kept_as
 
 
@@ -129,12 +146,16 @@ def _fields_of(seat: Seat) -> dict[str, Any]:
     return {"team": seat.team_name, **asdict(seat.limits)}
 
 
-def _revoke(transaction: AdminTransaction, keys: list[Key]) -> None:
+def _revoke(transaction: AdminTransaction, seat: Seat, keys: list[Key]) -> None:
     now = datetime.now(UTC)
     for key in keys:
         if not key.revoked_at:
             update_key(transaction.connection, key.id, revoked_at=now)
-            transaction.audit("key.revoke", key.id, {}, {"revoked_at": now})
+            transaction.audit("key.revoke", key.id, {}, {"revoked_at": now}, seat.team_id)
+
+
+def _seat_to_change(transaction: AdminTransaction, name: str) -> Seat:
+    return _unless_deleted(seats.find_seat(transaction.connection, name, transaction.scope))
 
 
 def _unless_deleted(seat: Seat) -> Seat:
@@ -144,8 +165,22 @@ def _unless_deleted(seat: Seat) -> Seat:
 
 
 def _check_is_free(transaction: AdminTransaction, name: str, except_for: Seat | None = None) -> None:
-    if (taken := seats.seat_named(transaction.connection, name)) and taken != except_for:
-        raise Conflict(f"there is already a seat named {taken.name!r}")
+    taken, new_name = seats.seat_named(transaction.connection, name), checked_name(name, "a seat's")
+    if taken and taken != except_for:
+        is_shown = taken.is_in(transaction.scope)
+        raise Conflict(f"there is already a seat named {taken.name!r}" if is_shown else "that name is taken")
+    # These names have a meaning to the gateway: a seat's aliases go by its name, and so do the playground's prompts.
+    given_or_freed = {folded(new_name)} ^ ({folded(except_for.name)} if except_for else set())
+    if given_or_freed & {PLAYGROUND_SEAT, *transaction.rules.seats_with_aliases}:
+        transaction.require(Permission.MANAGE_GATEWAY, "give or free a seat's name that the gateway itself uses")
+
+
+def _team_by_default(transaction: AdminTransaction) -> str | None:
+    if (team_ids := transaction.scope.team_ids) is None:
+        return None
+    if len(team_ids) > 1:
+        raise BadValue("team", "it is missing; say which of your teams the seat is for")
+    return team_with_id(transaction.connection, *team_ids).name
 
 
 def _team_to_join(transaction: AdminTransaction, name: str | None) -> Team | None:

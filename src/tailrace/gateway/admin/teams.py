@@ -30,7 +30,7 @@ def create_team(transaction: AdminTransaction, given: Given) -> Team:
     limits = read_fields(given, _FIELDS, "name")
     _check_is_free(transaction, name := limits.pop("name"))
     team = teams.create_team(transaction.connection, name)
-    transaction.audit("team.create", team.name, {}, {"name": team.name})
+    transaction.audit("team.create", team.name, {}, {"name": team.name}, team.id)
     return _with_limits(transaction, team, limits)
 
 
@@ -39,7 +39,7 @@ def change_team(transaction: AdminTransaction, name: str, given: Given) -> Team:
     if (new_name := changes.pop("name", None)) is not None:
         _check_is_free(transaction, new_name, team)
         renamed = teams.rename_team(transaction.connection, team, new_name)
-        transaction.audit("team.change", renamed.name, {"name": team.name}, {"name": renamed.name})
+        transaction.audit("team.change", renamed.name, {"name": team.name}, {"name": renamed.name}, team.id)
         team = renamed
     return _with_limits(transaction, team, changes)
 
@@ -56,7 +56,7 @@ def delete_team(transaction: AdminTransaction, name: str, given: Given) -> tuple
     for seat in seats:
         update_seat(transaction, seat, {"team": None})
     kept_as = teams.mark_team_deleted(transaction.connection, team).name
-    transaction.audit("team.delete", team.name, {"name": team.name}, {"name": kept_as})
+    transaction.audit("team.delete", team.name, {"name": team.name}, {"name": kept_as}, team.id)
     return team.name, kept_as
 
 
@@ -88,5 +88,5 @@ def _with_limits(transaction: AdminTransaction, team: Team, changes: dict[str, A
     changed = teams.set_team_limits(
         transaction.connection, team, with_changes(team.limits, changes), with_changes(team.seat_limits, for_seats)
     )
-    transaction.audit("team.change", team.name, _limits_of(team), _limits_of(changed))
+    transaction.audit("team.change", team.name, _limits_of(team), _limits_of(changed), team.id)
     return changed

@@ -8,15 +8,27 @@ import sqlalchemy as sa
 
 from tailrace.gateway.accounts.roles import Operator, Role
 from tailrace.gateway.accounts.secret import ADMIN_PREFIX, digest_of, issue, new_secret, row_named, row_with_digest
+from tailrace.gateway.accounts.teams import Team
 from tailrace.gateway.admin.audit import AdminTransaction
-from tailrace.gateway.admin.fields import Given, read_fields, read_label
+from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fields, read_label
+from tailrace.gateway.admin.limits.values import read_team_name
+from tailrace.gateway.admin.seats import usable_team
+from tailrace.gateway.admin.times import read_expiry
 from tailrace.gateway.store.paging import Listing, Page, Row
-from tailrace.gateway.store.tables import admin_tokens, console_sessions
-from tailrace.problems import NotFound
+from tailrace.gateway.store.tables import admin_tokens, console_sessions, teams
+from tailrace.problems import BadValue, NotFound
 
 SESSION_LIFETIME = timedelta(hours=12)
 
-_ALL = sa.select(admin_tokens)
+TOKEN_COLUMNS = ("id", "name", "hint", "created_at", "revoked_at", "role", "team", "expires_at")
+
+_ALL = sa.select(admin_tokens, teams.c.name.label("team")).outerjoin_from(admin_tokens, teams)
+_FIELDS: Readers = {
+    "name": read_label,
+    "role": lambda value: read_choice((Role.ADMIN, Role.VIEWER, Role.TEAM_LEAD), str(value).replace(" ", "")),
+    "team": read_team_name,
+    "expires_at": read_expiry,
+}
 
 
 class AdminToken(msgspec.Struct, frozen=True):
@@ -25,23 +37,39 @@ class AdminToken(msgspec.Struct, frozen=True):
     hint: str
     created_at: datetime
     revoked_at: datetime | None
+    role: Role
+    team: str | None
+    team_id: int | None
+    expires_at: datetime | None
+
+    @property
+    def works(self) -> bool:
+        return not (self.revoked_at or (self.expires_at and self.expires_at <= datetime.now(UTC)))
 
     @property
     def operator(self) -> Operator:
-        return Operator(f"{self.id} ({self.name})" if self.name else self.id, Role.ADMIN)
+        team_ids = frozenset(() if self.team_id is None else (self.team_id,))
+        return Operator(f"{self.id} ({self.name})" if self.name else self.id, self.role, team_ids)
 
 
 class NewAdminToken(msgspec.Struct, frozen=True):
     token: str
     id: str
+    role: Role
+    team: str | None
+    expires_at: datetime | None
 
 
 def create_admin_token(transaction: AdminTransaction, given: Given) -> NewAdminToken:
-    settings = read_fields(given, {"name": read_label})
+    settings = read_fields(given, _FIELDS)
+    # Someone who names a team does not mean a token that opens every team.
+    role = settings.setdefault("role", Role.TEAM_LEAD if "team" in settings else Role.ADMIN)
+    team = _team_to_lead(transaction, role, settings.pop("team", None))
+    team_id, team_name = (team.id, team.name) if team else (None, None)
     secret = transaction.make_secret(ADMIN_PREFIX)
-    new = NewAdminToken(*issue(transaction.connection, admin_tokens, secret, "admin", **settings))
-    transaction.audit("token.create", new.id, {}, {"id": new.id, **settings})
-    return new
+    _, token_id = issue(transaction.connection, admin_tokens, secret, "admin", **settings, team_id=team_id)
+    transaction.audit("token.create", token_id, {}, {"id": token_id, **settings, "team": team_name})
+    return NewAdminToken(secret, token_id, role, team_name, settings.get("expires_at"))
 
 
 def revoke_admin_token(transaction: AdminTransaction, id_or_token: str) -> AdminToken:
@@ -57,13 +85,17 @@ def list_admin_tokens(connection: sa.Connection, page: Page) -> Listing[AdminTok
     return Listing(connection, _ALL, [admin_tokens.c.created_at, admin_tokens.c.id], page, _token_in)
 
 
+def show_admin_token(token: AdminToken) -> dict[str, object]:
+    return {name: getattr(token, name) for name in TOKEN_COLUMNS}
+
+
 def working_token_among(presented: Collection[str], connection: sa.Connection) -> AdminToken | None:
     rows = (row_with_digest(connection, _ALL, digest_of(credential)) for credential in presented)
-    return next((_token_in(row) for row in rows if row and not row.revoked_at), None)
+    return next((token for row in rows if row and (token := _token_in(row)).works), None)
 
 
 def begin_session(connection: sa.Connection, token_id: str) -> str:
-    """Return the session's secret. It works for `SESSION_LIFETIME`, or until its admin token is revoked."""
+    """Return the session's secret. It works for `SESSION_LIFETIME`, or until its admin token stops working."""
     now, secret = datetime.now(UTC), new_secret("tr_session_")
     connection.execute(console_sessions.delete().where(console_sessions.c.expires_at <= now))
     row = {"digest": digest_of(secret), "token_id": token_id, "expires_at": now + SESSION_LIFETIME}
@@ -72,14 +104,25 @@ def begin_session(connection: sa.Connection, token_id: str) -> str:
 
 
 def token_of_session(secret: str, connection: sa.Connection) -> AdminToken | None:
-    query = sa.select(admin_tokens).join(console_sessions).where(console_sessions.c.digest == digest_of(secret))
-    current = console_sessions.c.expires_at > datetime.now(UTC), admin_tokens.c.revoked_at.is_(None)
-    row = connection.execute(query.where(*current)).first()
-    return _token_in(row) if row else None
+    current = console_sessions.c.digest == digest_of(secret), console_sessions.c.expires_at > datetime.now(UTC)
+    row = connection.execute(_ALL.join_from(admin_tokens, console_sessions).where(*current)).first()
+    return token if row and (token := _token_in(row)).works else None
 
 
 def end_session(secret: str, connection: sa.Connection) -> None:
     connection.execute(console_sessions.delete().where(console_sessions.c.digest == digest_of(secret)))
+
+
+def _team_to_lead(transaction: AdminTransaction, role: Role, name: str | None) -> Team | None:
+    if role is not Role.TEAM_LEAD:
+        if name:
+            raise BadValue("team", f"only a team-lead has one; the role {role} covers every team")
+        return None
+    if not name:
+        raise BadValue("team", "it is missing; a team-lead leads one team")
+    if (team := usable_team(transaction, name)).limits.budget is None:
+        transaction.warnings.append(f"Team {team.name} has no budget, so its lead can give its seats any budget.")
+    return team
 
 
 def _token_in(row: Row) -> AdminToken:

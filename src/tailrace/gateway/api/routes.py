@@ -18,6 +18,7 @@ from tailrace.gateway.http.requests import credentials_in
 from tailrace.gateway.http.responses import encoded_response, error_response
 from tailrace.gateway.relay.services import Services
 from tailrace.gateway.settings.current import Current
+from tailrace.gateway.store.scope import Scope
 from tailrace.platforms.call import COUNT_TOKENS, MESSAGES, MODELS
 from tailrace.protocol.gateway_headers import STREAM_ID
 from tailrace.protocol.message.api_error import APIError
@@ -68,9 +69,9 @@ class Routes:
     async def _record(self, request: web.Request) -> web.Response:
         principal, request_id = await self._authenticator.check_key(credentials_in(request)), request.match_info["id"]
         await self._relays.wait_for_abandoned([request_id])
-        if not (record := await self._ledger.find(request_id, principal.key.seat_id)):
+        if not (record := await self._ledger.find(request_id, Scope(seat_id=principal.key.seat_id))):
             raise APIError.new(404, "This seat has no request with that id.")
-        return encoded_response(record.for_caller())
+        return encoded_response(record)
 
     async def _usage(self, request: web.Request) -> web.Response:
         principal = await self._authenticator.check_key(credentials_in(request))

@@ -82,31 +82,31 @@ def admin_only(store: Store) -> Middleware:
 
 
 class CachedAdminCheck:
-    """The check for `/metrics`. While the database does not answer, a token that worked before goes on working."""
+    """The check for `/metrics`. While the database does not answer, a known token works until it expires."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._working: set[str] = set()
+        self._working: dict[str, AdminToken] = {}
         self._rechecks: dict[str, asyncio.Task[None]] = {}
 
-    async def check(self, request: web.Request) -> None:
+    async def operator_of(self, request: web.Request) -> Operator:
         for token in _admin_tokens_among(credentials_in(request)):
             if (digest := digest_of(token)) in self._working:
                 # The task outlives the wait, so that a slow database can still report a revoked token.
                 if digest not in self._rechecks:
                     self._rechecks[digest] = asyncio.create_task(self._recheck(token, digest))
                 await asyncio.wait([self._rechecks[digest]], timeout=_SECONDS_FOR_RECHECK)
-            elif await working_token(self._store, [token]):
-                self._working.add(digest)
-            if digest in self._working:
-                return
+            elif found := await working_token(self._store, [token]):
+                self._working[digest] = found
+            if (found := self._working.get(digest)) and found.works:
+                return found.operator
         raise _refusal(request)
 
     async def _recheck(self, token: str, digest: str) -> None:
         try:
             with suppress(StoreError):
                 if not await working_token(self._store, [token]):
-                    self._working.discard(digest)
+                    self._working.pop(digest, None)
         finally:
             del self._rechecks[digest]
 
@@ -132,5 +132,5 @@ def _admin_tokens_among(credentials: Iterable[str]) -> set[str]:
 
 def _refusal(request: web.Request) -> APIError:
     presented = _admin_tokens_among(credentials_in(request))
-    problem = "That admin token is unknown or revoked" if presented else "This route needs an admin token"
+    problem = "That admin token is unknown, expired or revoked" if presented else "This route needs an admin token"
     return APIError.new(401, f"{problem}. `tailrace admin token` makes one; send it as Authorization: Bearer.")

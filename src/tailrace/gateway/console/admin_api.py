@@ -15,7 +15,12 @@ from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat, find_seat, list_seats
 from tailrace.gateway.accounts.teams import Team
 from tailrace.gateway.admin import captures, keys, reports, seats, teams, tokens
-from tailrace.gateway.admin.audit import AdminTransaction, list_audit
+from tailrace.gateway.admin.access.audit_search import (
+    AUDIT_FILTERS,
+    list_audit,
+    read_audit_search,
+)
+from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, read_count, read_fields
 from tailrace.gateway.admin.limits.overall_budget import change_overall_budget
 from tailrace.gateway.admin.maintenance import pruning
@@ -26,6 +31,7 @@ from tailrace.gateway.captures.queries import list_captures
 from tailrace.gateway.console.access import (
     ADMIN_PATH,
     OPERATOR,
+    SCOPE,
     needs,
     run_as_actor,
 )
@@ -39,7 +45,6 @@ from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.database import Store
-from tailrace.gateway.store.paging import Listing, Page
 from tailrace.problems import BadInput
 from tailrace.protocol.gateway_headers import STREAM_ID
 
@@ -94,13 +99,13 @@ class AdminAPI:
     @needs(Permission.READ_REPORTS)
     async def _seats(self, request: web.Request) -> web.Response:
         page, _ = paged_query_of(request)
-        found = await self._store.report(lambda connection: page_of(list_seats(connection, page)))
+        found = await self._store.report(lambda connection: page_of(list_seats(connection, page, scope=request[SCOPE])))
         return encoded_response(found | {"data": await self._shown(found["data"])})
 
     @needs(Permission.READ_REPORTS)
     async def _seat(self, request: web.Request) -> web.Response:
         query_of(request)
-        seat = await self._store.read(partial(find_seat, typed_name=request.match_info["id"]))
+        seat = await self._store.read(partial(find_seat, typed_name=request.match_info["id"], scope=request[SCOPE]))
         return await self._one_seat(request, seat)
 
     @needs(Permission.MANAGE_SEATS)
@@ -133,13 +138,14 @@ class AdminAPI:
     async def _keys(self, request: web.Request) -> web.Response:
         page, query = paged_query_of(request, "seat")
         return await self._report(
-            lambda connection: page_of(keys.keys_of(connection, query.get("seat"), page), keys.show_key)
+            lambda connection: page_of(keys.keys_of(connection, query.get("seat"), page, request[SCOPE]), keys.show_key)
         )
 
     @needs(Permission.READ_REPORTS)
     async def _key(self, request: web.Request) -> web.Response:
         query_of(request)
-        return await self._report(lambda connection: keys.show_key(find_key(connection, request.match_info["id"])))
+        key = await self._store.report(partial(find_key, id_or_key=request.match_info["id"], scope=request[SCOPE]))
+        return encoded_response(keys.show_key(key))
 
     @needs(Permission.MANAGE_SEATS)
     async def _create_key(self, request: web.Request) -> web.Response:
@@ -163,7 +169,9 @@ class AdminAPI:
         page, query = paged_query_of(request, "by", "seat", "since", "until")
         by = reports.read_grouping(query.pop("by", "seat"))
         return await self._report(
-            lambda connection: reports.usage_report(connection, reports.read_selection(connection, query), by, page)
+            lambda connection: reports.usage_report(
+                connection, reports.read_selection(connection, query, request[SCOPE]), by, page
+            )
         )
 
     @needs(Permission.READ_REPORTS)
@@ -171,7 +179,7 @@ class AdminAPI:
         page, query = paged_query_of(request, *reports.SEARCH_FIELDS)
 
         def search(connection: sa.Connection) -> object:
-            selection, only = reports.read_search(connection, query)
+            selection, only = reports.read_search(connection, query, request[SCOPE])
             found = page_of(list_records(connection, selection, page, only))
             return found | {"pruned_before": pruned_within(connection, selection)}
 
@@ -180,17 +188,18 @@ class AdminAPI:
     @needs(Permission.READ_REPORTS)
     async def _record(self, request: web.Request) -> web.Response:
         query_of(request)
-        return encoded_response(await record_named(self._ledger, request.match_info["id"]))
+        return encoded_response(await record_named(self._ledger, request.match_info["id"], request[SCOPE]))
 
     @needs(Permission.READ_REPORTS)
     async def _reads(self, request: web.Request) -> web.Response:
         query_of(request)
-        record = await record_named(self._ledger, request.match_info["id"])
+        record = await record_named(self._ledger, request.match_info["id"], request[SCOPE])
         return encoded_response({"data": await self._ledger.reads.of(record.id)})
 
     @needs(Permission.USE_CAPTURES)
     async def _captures(self, request: web.Request) -> web.Response:
-        return await self._list(request, list_captures)
+        page, _ = paged_query_of(request)
+        return await self._report(lambda connection: page_of(list_captures(connection, page)))
 
     @needs(Permission.USE_CAPTURES)
     async def _export_capture(self, request: web.Request) -> web.Response:
@@ -214,19 +223,27 @@ class AdminAPI:
 
     @needs(Permission.MANAGE_ACCESS)
     async def _tokens(self, request: web.Request) -> web.Response:
-        return await self._list(request, tokens.list_admin_tokens)
+        page, _ = paged_query_of(request)
+        return await self._report(
+            lambda connection: page_of(tokens.list_admin_tokens(connection, page), tokens.show_admin_token)
+        )
 
     @needs(Permission.MANAGE_ACCESS)
     async def _create_token(self, request: web.Request) -> web.Response:
-        return encoded_response(await self._run(request, tokens.create_admin_token), 201)
+        new = await self._run(request, tokens.create_admin_token)
+        return _with_warnings(request, msgspec.structs.asdict(new), 201)
 
     @needs(Permission.MANAGE_ACCESS)
     async def _revoke_token(self, request: web.Request) -> web.Response:
-        return encoded_response(await self._run_without_fields(request, tokens.revoke_admin_token))
+        return encoded_response(
+            tokens.show_admin_token(await self._run_without_fields(request, tokens.revoke_admin_token))
+        )
 
     @needs(Permission.READ_AUDIT)
     async def _audit(self, request: web.Request) -> web.Response:
-        return await self._list(request, list_audit)
+        page, query = paged_query_of(request, *AUDIT_FILTERS)
+        search = await self._store.report(partial(read_audit_search, given=query, scope=request[SCOPE]))
+        return await self._report(lambda connection: page_of(list_audit(connection, search, page)))
 
     async def _one_seat(self, request: web.Request, seat: Seat, status: int = 200) -> web.Response:
         (shown,) = await self._shown([seat])
@@ -238,10 +255,6 @@ class AdminAPI:
     async def _shown(self, found: list[Seat]) -> list[dict[str, object]]:
         loads = list(zip(found, await self._admission.loads_of([seat.id for seat in found]), strict=True))
         return await self._store.report(lambda connection: [seats.show_seat(connection, *pair) for pair in loads])
-
-    async def _list(self, request: web.Request, listing: Callable[[sa.Connection, Page], Listing[Any]]) -> web.Response:
-        page, _ = paged_query_of(request)
-        return await self._report(lambda connection: page_of(listing(connection, page)))
 
     async def _report(self, read: Callable[[sa.Connection], object]) -> web.Response:
         return encoded_response(await self._store.report(read))

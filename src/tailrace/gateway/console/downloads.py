@@ -16,6 +16,7 @@ from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.captures import export_capture
 from tailrace.gateway.admin.csv_columns import RECORD_COLUMNS, csv_cells, record_as_row
 from tailrace.gateway.admin.reports import read_search
+from tailrace.gateway.console.access import SCOPE
 from tailrace.gateway.http.responses import JSON_HEADERS, json_response
 from tailrace.gateway.ledger.reading.lookup import list_records
 from tailrace.gateway.ledger.reading.reports import pruned_within
@@ -39,7 +40,7 @@ async def capture_response(store: Store, actor: str, request_id: str, attempt: i
 async def records_response(
     request: web.Request, store: Store, search: Mapping[str, str], format: str
 ) -> web.StreamResponse:
-    selection, only = await store.report(partial(read_search, given=search))
+    selection, only = await store.report(partial(read_search, given=search, scope=request[SCOPE]))
     pruned = await store.read(partial(pruned_within, selection=selection))
     name = f"requests-pruned-before-{pruned:%Y-%m-%d}.{format}" if pruned else f"requests.{format}"
     # Without the byte order mark, Excel reads a name in the machine's own code page.

@@ -10,6 +10,7 @@ from tailrace.gateway.admin.model_names import seats_in_words
 from tailrace.gateway.ledger.reading.reports import rows_to_sum
 from tailrace.gateway.ledger.reading.selection import DAY, Selection, midnight_before
 from tailrace.gateway.settings.schema import Settings
+from tailrace.gateway.store.scope import Scope
 from tailrace.gateway.store.tables import seats
 from tailrace.platforms.model_ids import api_name
 from tailrace.protocol.message.models import RETIREMENTS, entry_for
@@ -18,10 +19,13 @@ _NOTICE = 90 * DAY
 _DAYS_OF_USE = 7
 
 
-def retirement_warnings(connection: sa.Connection, settings: Settings, seat_id: int | None = None) -> Iterator[str]:
+def retirement_warnings(
+    connection: sa.Connection, settings: Settings, scope: Scope, seat_id: int | None = None
+) -> Iterator[str]:
     now = datetime.now(UTC)
     seats_by_model: dict[tuple[date, str], list[str]] = defaultdict(list)
-    for seat, model in _models_used(connection, Selection(seat_id, midnight_before(now) - _DAYS_OF_USE * DAY)):
+    lately = Selection(seat_id, midnight_before(now) - _DAYS_OF_USE * DAY, scope=scope)
+    for seat, model in _models_used(connection, lately):
         name = api_name(model)
         day = entry_for(name, settings.model_retirements) or entry_for(name, RETIREMENTS)
         # An alias has moved the seat since, or only a failed request's record has this name.

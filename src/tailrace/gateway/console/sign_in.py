@@ -97,7 +97,7 @@ class SignIn:
         if token := await working_token(self._context.store, [typed]):
             return await self._begin_session(request, token.id, then)
         if typed.startswith(ADMIN_PREFIX):
-            return await self._form(request, "That admin token is unknown or revoked.", then)
+            return await self._form(request, "That admin token is unknown, expired or revoked.", then)
         problem = (
             f"That is not an admin token, which starts with {ADMIN_PREFIX}. An application key opens no page here."
         )

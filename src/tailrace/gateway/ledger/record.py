@@ -13,6 +13,7 @@ from tailrace.billing.prices.money import exact_total
 from tailrace.gateway.ledger.cache_miss import CacheMiss
 from tailrace.gateway.ledger.priced_attempt import PricedAttempt
 from tailrace.gateway.store.paging import Row, columns_of
+from tailrace.gateway.store.scope import Scope
 from tailrace.protocol.message.api_error import STATUS_OF_TYPE
 from tailrace.protocol.message.usage import Tokens
 from tailrace.protocol.repairs import Repair
@@ -92,6 +93,10 @@ class Record(msgspec.Struct, kw_only=True):
     def for_caller(self) -> "Record":
         """Leave out what may name the operator's account."""
         return replace(self, attempts=[replace(attempt, withheld_error=None) for attempt in self.attempts])
+
+    def shown_in(self, scope: Scope) -> "Record":
+        """Someone who sees only a part of the gateway is told no more about the operator's account than a caller."""
+        return self if scope.is_everything else self.for_caller()
 
     def to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.to_builtins(self)

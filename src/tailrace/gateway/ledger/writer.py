@@ -16,6 +16,7 @@ from tailrace.gateway.ledger.record import Record, to_row
 from tailrace.gateway.ledger.rows import delete_rows, overwrite_rows, write_rows
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
+from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.protocol.wire.strict_json import dumps
 
 _SECONDS_TO_GATHER = 0.015
@@ -84,13 +85,13 @@ class LedgerWriter:
         tracked = self._tracked.get(request_id)
         return tracked.record if tracked else None
 
-    async def find(self, request_id: str, seat_id: int | None = None) -> Record | None:
-        """Return the live record, or else the database's. With `seat_id`, another seat's record is not found."""
+    async def find(self, request_id: str, scope: Scope = EVERYTHING) -> Record | None:
+        """Return the live record, or else the database's. A record outside the scope is not found."""
         if live := self.live_record(request_id):
-            return live.snapshot() if seat_id in (None, live.seat_id) else None
+            return live.snapshot().shown_in(scope) if scope.has(live.team_id, live.seat_id) else None
         # A search for an upstream's id may take longer, and must not hold up the checks of keys.
         read = self._store.read if is_own_id(request_id) else self._store.report
-        return await read(lambda connection: find_record(connection, request_id, seat_id))
+        return await read(lambda connection: find_record(connection, request_id, scope))
 
     def write_soon(self, record: OpenRecord) -> None:
         self._queue(record)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.console.access import CachedAdminCheck
 from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.settings.current import Configuration, Current
@@ -44,7 +45,7 @@ class Telemetry:
         admins = CachedAdminCheck(store)
 
         async def scrape(request: web.Request) -> web.Response:
-            await admins.check(request)
+            (await admins.operator_of(request)).scope_of(Permission.READ_GATEWAY)
             body = await self.metrics.exposition(node_health(), rate_limits)
             return web.Response(body=body, headers={"content-type": CONTENT_TYPE})
 

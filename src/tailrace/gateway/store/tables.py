@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tailrace.protocol.message.usage import Tokens
 
-REVISION = "0016"
+REVISION = "0017"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """These columns hold exact decimals as text. They are null in a record from before requests were priced."""
@@ -246,6 +246,9 @@ admin_tokens = sa.Table(
     sa.Column("hint", sa.Text, nullable=False),
     sa.Column("created_at", UTCDateTime, nullable=False),
     sa.Column("revoked_at", UTCDateTime),
+    sa.Column("role", sa.Text, nullable=False, server_default="admin"),
+    sa.Column("expires_at", UTCDateTime),
+    sa.Column("team_id", sa.ForeignKey("teams.id")),
 )
 
 console_sessions = sa.Table(
@@ -274,6 +277,7 @@ audit = sa.Table(
     sa.Column("action", sa.Text, nullable=False),
     sa.Column("subject", sa.Text, nullable=False),
     sa.Column("changes", sa.JSON, nullable=False),
+    sa.Column("team_id", sa.Integer),
 )
 
 tokens = sa.Table(

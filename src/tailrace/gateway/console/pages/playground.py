@@ -9,7 +9,8 @@ from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.tokens import TokenPermissions, create_token
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import read_count, read_fields, read_text
-from tailrace.gateway.admin.keys import PLAYGROUND_SEAT, playground_key_id
+from tailrace.gateway.admin.keys import playground_key_id
+from tailrace.gateway.admin.seats import PLAYGROUND_SEAT
 from tailrace.gateway.console.access import needs
 from tailrace.gateway.console.context import FORM, ConsoleContext
 from tailrace.gateway.http.responses import encoded_response

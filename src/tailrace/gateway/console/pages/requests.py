@@ -12,7 +12,7 @@ from tailrace.gateway.accounts.secret import KEY_PREFIX
 from tailrace.gateway.admin.reports import SEARCH_FIELDS, pruning_in_words, read_search
 from tailrace.gateway.admin.request_ids import record_named
 from tailrace.gateway.captures.queries import list_captures
-from tailrace.gateway.console.access import OPERATOR, needs
+from tailrace.gateway.console.access import OPERATOR, SCOPE, needs
 from tailrace.gateway.console.context import USER_ERRORS, ConsoleContext, filled_in, in_words, link, see_other
 from tailrace.gateway.console.downloads import capture_response, records_response
 from tailrace.gateway.console.explanation import explain_rate, explain_reads, explain_record
@@ -22,6 +22,7 @@ from tailrace.gateway.http.responses import status_of
 from tailrace.gateway.ledger.reading.lookup import OUTCOMES, list_records
 from tailrace.gateway.ledger.reading.reports import Matches, count_matches, pruned_within
 from tailrace.gateway.store.paging import WHOLE, Page
+from tailrace.gateway.store.scope import Scope
 from tailrace.problems import BadValue
 from tailrace.protocol.gateway_headers import STREAM_ID
 
@@ -51,9 +52,13 @@ class Requests:
             raise BadValue("export", "expected csv or json")
 
         def read(connection: sa.Connection) -> dict[str, Any]:
-            form = {"seat_names": seat_names(connection, _SEATS_SUGGESTED), "search": search, "records": []}
+            form = {
+                "seat_names": seat_names(connection, _SEATS_SUGGESTED, request[SCOPE]),
+                "search": search,
+                "records": [],
+            }
             try:
-                return form | _results(connection, search, after)
+                return form | _results(connection, search, after, request[SCOPE])
             except USER_ERRORS as problem:
                 return form | {"problem": in_words(problem), "status": status_of(problem)}
 
@@ -72,15 +77,17 @@ class Requests:
 
     @needs(Permission.READ_REPORTS)
     async def _request(self, request: web.Request) -> web.Response:
-        record = await record_named(self._context.ledger, request.match_info["id"])
+        record = await record_named(self._context.ledger, request.match_info["id"], request[SCOPE])
         reads = await self._context.ledger.reads.of(record.id) if record.resumable else []
 
         def read(connection: sa.Connection) -> dict[str, Any]:
             length, key = length_of(record, reads), find_key(connection, record.key_id)
+            seat = seat_with_id(connection, key.seat_id)
             return {
                 "record": record,
                 "key": key,
-                "seat": seat_with_id(connection, key.seat_id),
+                "seat": seat,
+                "seat_has_page": seat.is_in(request[SCOPE]) and not seat.deleted_at,
                 "captures": {capture.attempt: capture for capture in list_captures(connection, WHOLE, record.id)},
                 "explanation": explain_record(record),
                 "length": length,
@@ -99,10 +106,10 @@ class Requests:
         return await capture_response(self._context.store, request[OPERATOR].name, request_id, attempt)
 
 
-def _results(connection: sa.Connection, search: dict[str, str], after: str | None) -> dict[str, Any]:
+def _results(connection: sa.Connection, search: dict[str, str], after: str | None, scope: Scope) -> dict[str, Any]:
     # An id comes from a complaint, and must not be hidden by filters that were left in the form.
     search = {"id": search["id"]} if "id" in search else search
-    selection, only = read_search(connection, search)
+    selection, only = read_search(connection, search, scope)
     if only.key and KEY_PREFIX in search["key"]:
         # The key itself was pasted, and must not go into the page's links.
         search = search | {"key": only.key[0]}

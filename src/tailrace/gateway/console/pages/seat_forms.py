@@ -15,6 +15,7 @@ from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.console.context import filled_in
 from tailrace.gateway.console.submissions import Result
 from tailrace.gateway.store.paging import WHOLE
+from tailrace.gateway.store.scope import Scope
 from tailrace.problems import Conflict, NotFound
 from tailrace.user_input import as_boolean
 
@@ -59,12 +60,12 @@ def address_of(seat: Seat) -> str:
     return f"{seat.id}-{digest_of(seat.created_at.isoformat())[:8]}"
 
 
-def seat_at(connection: sa.Connection, address: str) -> Seat:
+def seat_at(connection: sa.Connection, address: str, scope: Scope) -> Seat:
     """A link may give the id alone, but no form is sent to such an address."""
     seat_id = address.partition("-")[0]
     with suppress(NotFound):
         seat = seat_with_id(connection, int(seat_id))
-        if address in (seat_id, address_of(seat)) and not seat.deleted_at:
+        if address in (seat_id, address_of(seat)) and seat.is_in(scope) and not seat.deleted_at:
             return seat
     raise NotFound("there is no seat at this address; it may have been deleted")
 
@@ -129,7 +130,7 @@ def _is_ticked(value: str) -> bool:
 
 def _pop_key_id(transaction: AdminTransaction, seat: Seat, form: dict[str, str]) -> str:
     """Remove the field `key` from the form, and return the id of that key if it is this seat's."""
-    if (key := find_key(transaction.connection, form.pop("key", ""))).seat_id != seat.id:
+    if (key := find_key(transaction.connection, form.pop("key", ""), transaction.scope)).seat_id != seat.id:
         raise NotFound("this seat has no such key")
     return key.id
 

@@ -15,7 +15,7 @@ from tailrace.gateway.accounts.seats import Seat, list_seats
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.model_names import model_warnings, refused_alias_warnings
 from tailrace.gateway.admin.seats import show_seat
-from tailrace.gateway.console.access import needs
+from tailrace.gateway.console.access import SCOPE, needs
 from tailrace.gateway.console.context import FORM, USER_ERRORS, ConsoleContext, in_words, link, see_other
 from tailrace.gateway.console.pages.seat_forms import FORMS, NOTICES, SEAT_LABELS, address_of, create_seat, seat_at
 from tailrace.gateway.console.retirements import retirement_warnings
@@ -28,6 +28,7 @@ from tailrace.gateway.ledger.reading.selection import Selection
 from tailrace.gateway.ledger.totals import held_by_batches
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.paging import WHOLE, Page
+from tailrace.gateway.store.scope import Scope
 from tailrace.recovery.policy import Mode
 
 _SEAT = "/seats/{address:[0-9]{1,9}-[0-9a-f]+}"
@@ -57,7 +58,7 @@ class Seats:
         search, page = request.query.get("q", ""), Page(_SEATS_ON_A_PAGE, request.query.get("after"))
 
         def read(connection: sa.Connection) -> dict[str, Any]:
-            found, running = list_seats(connection, page, search), running_by_seat(connection)
+            found, running = list_seats(connection, page, search, request[SCOPE]), running_by_seat(connection)
             rows = [_shown(connection, seat, running) for seat in list(found)]
             return {"seats": rows, "next": found.next}
 
@@ -81,7 +82,9 @@ class Seats:
     async def _show_seat(self, request: web.Request, status: int = 200, **outcome: Any) -> web.Response:
         address = request.match_info["address"]
         settings = self._context.settings
-        values = await self._context.store.report(lambda connection: _seat_details(connection, address, settings))
+        values = await self._context.store.report(
+            lambda connection: _seat_details(connection, address, request[SCOPE], settings)
+        )
         models = values["seat"]["models"]
         # These show for as long as they hold, and not only when the list is saved.
         warnings = [*outcome.pop("warnings", ()), *model_warnings(models or (), self._context.seat_rules.models)]
@@ -102,7 +105,7 @@ class Seats:
         submission, name, store = Submission(request), request.match_info["form"], self._context.store
 
         def change(transaction: AdminTransaction) -> Result:
-            seat = seat_at(transaction.connection, request.match_info["address"])
+            seat = seat_at(transaction.connection, request.match_info["address"], transaction.scope)
             return FORMS[name].action(transaction, seat, dict(submission.fields))
 
         try:
@@ -137,15 +140,15 @@ def _shown(connection: sa.Connection, seat: Seat, running: Mapping[int, int]) ->
     return show_seat(connection, seat) | {"address": address_of(seat), **load}
 
 
-def _seat_details(connection: sa.Connection, address: str, settings: Settings) -> dict[str, Any]:
-    seat = seat_at(connection, address)
+def _seat_details(connection: sa.Connection, address: str, scope: Scope, settings: Settings) -> dict[str, Any]:
+    seat = seat_at(connection, address, scope)
     shown = _shown(connection, seat, running_by_seat(connection))
-    period = Selection(seat.id, seat.limits.period.start(datetime.now(UTC)))
+    period = Selection(seat.id, seat.limits.period.start(datetime.now(UTC)), scope=scope)
     newest_first = sorted(list_keys(connection, seat, WHOLE), key=lambda key: (key.works, key.created_at), reverse=True)
     return {
         "seat": shown,
         "warnings": [
-            *retirement_warnings(connection, settings, seat.id),
+            *retirement_warnings(connection, settings, scope, seat.id),
             *refused_alias_warnings([seat], settings.model_aliases),
         ],
         "keys": newest_first[:_KEYS_SHOWN],

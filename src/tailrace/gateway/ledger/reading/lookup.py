@@ -15,6 +15,7 @@ from tailrace.gateway.ledger.reading.selection import Selection
 from tailrace.gateway.ledger.record import ID_KIND, Outcome, Record, from_row
 from tailrace.gateway.ledger.upstream_ids import requests_with_upstream_id
 from tailrace.gateway.store.paging import Listing, Page
+from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.gateway.store.tables import AT_UPSTREAM, requests, seats, teams
 
 OUTCOMES = (*Outcome, "unrecovered")
@@ -74,11 +75,11 @@ def own_ids_for(connection: sa.Connection, request_id: str) -> list[str]:
     return [request_id] if is_own_id(request_id) else requests_with_upstream_id(connection, request_id)
 
 
-def find_record(connection: sa.Connection, request_id: str, seat_id: int | None = None) -> Record | None:
+def find_record(connection: sa.Connection, request_id: str, scope: Scope = EVERYTHING) -> Record | None:
     """Find a record by either kind of id. If an upstream has used its id more than once, find the newest."""
     rows = connection.execute(_RECORDS.where(requests.c.id.in_(own_ids_for(connection, request_id))))
-    found = [row for row in rows if seat_id in (None, row.seat_id)]
-    return from_row(max(found, key=lambda row: row.id)) if found else None
+    found = [row for row in rows if scope.has(row.team_id, row.seat_id)]
+    return from_row(max(found, key=lambda row: row.id)).shown_in(scope) if found else None
 
 
 def list_records(
@@ -86,7 +87,7 @@ def list_records(
 ) -> Listing[Record]:
     """List the records, newest first."""
     query, order = _RECORDS.where(*conditions_of(selection, only)), [requests.c.created_at, requests.c.id]
-    return Listing(connection, query, order, page, from_row, descending=True)
+    return Listing(connection, query, order, page, lambda row: from_row(row).shown_in(selection.scope), descending=True)
 
 
 def conditions_of(selection: Selection, only: Filter) -> list[sa.ColumnElement[bool]]:
@@ -98,10 +99,13 @@ def conditions_of(selection: Selection, only: Filter) -> list[sa.ColumnElement[b
     return [*selection.conditions(), *conditions]
 
 
-def running_records(connection: sa.Connection, limit: int) -> tuple[list[Record], int]:
+def running_records(connection: sa.Connection, limit: int, scope: Scope = EVERYTHING) -> tuple[list[Record], int]:
     """Return the longest-running records of all nodes, as of their last checkpoint, and how many are running."""
     # Ids rise with time. Sorting by the time itself would have the planner walk all records.
-    ids = sorted(connection.scalars(sa.select(requests.c.id).where(RUNNING_ON_A_NODE)))
+    running = connection.execute(
+        sa.select(requests.c.id, requests.c.team_id, requests.c.seat_id).where(RUNNING_ON_A_NODE)
+    )
+    ids = sorted(row.id for row in running if scope.has(row.team_id, row.seat_id))
     rows = connection.execute(_RECORDS.where(requests.c.id.in_(ids[:limit])).order_by(requests.c.id))
     return [from_row(row) for row in rows], len(ids)
 

@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from tailrace.gateway.ledger.measures import GROUPS, Columns
+from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.gateway.store.tables import NO_TEAM, requests
 
 DAY = timedelta(days=1)
@@ -22,12 +23,15 @@ class Selection(msgspec.Struct, frozen=True):
     team_ids: frozenset[int] | None = None
     """The teams that the records' seats were in at the time. `NO_TEAM` may be among them."""
     end_user: str | None = None
+    scope: Scope = EVERYTHING
+    """What the reader may see. It applies as well as the other fields, so no filter can widen it."""
 
     @property
     def groups(self) -> set[str]:
         """The groups that totals must have for this selection."""
         values = {"seat_id": self.seat_id, "team_id": self.team_ids, "end_user": self.end_user}
-        return {name for name, value in values.items() if value is not None}
+        bounds = {"seat_id": self.scope.seat_id, "team_id": self.scope.team_ids}
+        return {name for name, value in (*values.items(), *bounds.items()) if value is not None}
 
     def conditions(self) -> Iterator[sa.ColumnElement[bool]]:
         """Return the conditions for a list of records, in the form that can use an index."""
@@ -44,6 +48,8 @@ class Selection(msgspec.Struct, frozen=True):
             yield columns["team_id"].in_(sorted(self.team_ids))
         if self.end_user is not None:
             yield columns["end_user"] == self.end_user
+        if not self.scope.is_everything:
+            yield from self.scope.conditions(columns["team_id"], columns["seat_id"])
 
     def times(self) -> Iterator[sa.ColumnElement[bool]]:
         if self.since:

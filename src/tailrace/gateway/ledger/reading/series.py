@@ -27,10 +27,13 @@ class Series(msgspec.Struct):
 
 
 def series_by_seat_and_model(
-    connection: sa.Connection, since: datetime, starts: list[datetime], step: timedelta
+    connection: sa.Connection, selection: Selection, starts: list[datetime], step: timedelta
 ) -> tuple[list[Series], list[Series]]:
     """Return both lists with the most expensive first. `starts` holds the start of each day or hour up to now."""
-    rows, indexes = _rows(connection, since, step), {_stamp(start, step): n for n, start in enumerate(starts)}
+    rows, indexes = (
+        _rows(connection, selection, starts[0], step),
+        {_stamp(start, step): n for n, start in enumerate(starts)},
+    )
     dollars = sa.func.coalesce(sa.func.sum(sa.cast(rows.c.cost_usd, sa.Float)), 0)
     tokens = sum((sa.func.coalesce(sa.func.sum(rows.c[name]), 0) for name in Tokens.__struct_fields__), sa.literal(0))
     groups = rows.c.seat_id, rows.c.model, rows.c.day
@@ -60,20 +63,20 @@ def _series_in(found: list[tuple[Any, ...]], indexes: dict[str, int]) -> list[Se
     return [one for one in series.values() if one.requests]
 
 
-def latest_first_token_times(connection: sa.Connection, since: datetime, among: int) -> list[int]:
+def latest_first_token_times(connection: sa.Connection, selection: Selection, among: int) -> list[int]:
     """Return the times to first token, in milliseconds and sorted, of the newest `among` requests."""
-    newest = sa.select(requests.c.first_token_ms).where(requests.c.created_at >= since)
+    newest = sa.select(requests.c.first_token_ms).where(*selection.conditions())
     times = connection.scalars(newest.order_by(requests.c.created_at.desc()).limit(among))
     return sorted(ms for ms in times if ms is not None)
 
 
-def _rows(connection: sa.Connection, since: datetime, step: timedelta) -> sa.Subquery:
+def _rows(connection: sa.Connection, selection: Selection, start: datetime, step: timedelta) -> sa.Subquery:
     if step == DAY:
-        return rows_to_sum(connection, Selection(since=since), ["day", "seat_id", "model"])
-    hour = sa.func.substr(sa.cast(requests.c.created_at, sa.Text), 1, len(_stamp(since, step)))
+        return rows_to_sum(connection, selection, ["day", "seat_id", "model"])
+    hour = sa.func.substr(sa.cast(requests.c.created_at, sa.Text), 1, len(_stamp(start, step)))
     values = {**GROUPS, "day": hour, **MEASURES}
     records = sa.select(*(value.label(name) for name, value in values.items()))
-    return records.where(requests.c.created_at >= since).subquery()
+    return records.where(*selection.conditions()).subquery()
 
 
 def _stamp(start: datetime, step: timedelta) -> str:

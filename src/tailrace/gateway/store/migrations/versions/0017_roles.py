@@ -1,0 +1,15 @@
+"""An admin token's role, team and expiry, and the team that an entry of the audit trail is about."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0017"
+down_revision = "0016"
+
+
+def upgrade() -> None:
+    op.add_column("admin_tokens", sa.Column("role", sa.Text, nullable=False, server_default="admin"))
+    op.add_column("admin_tokens", sa.Column("expires_at", sa.DateTime))
+    # Alembic would add the foreign key in a second statement, which SQLite does not have.
+    op.execute("ALTER TABLE admin_tokens ADD COLUMN team_id INTEGER REFERENCES teams (id)")
+    op.add_column("audit", sa.Column("team_id", sa.Integer))
