@@ -21,7 +21,14 @@ from tests.docs.pages import code_in, first_column, inline, rows, section
 from tests.support.outside.node import STATIC, served_client
 
 REFERENCE = "docs/reference.md"
-MODULES = ["tailrace", "tailrace.types", "tailrace.simulator", "tailrace.simulator.rules", "tailrace.testing"]
+MODULES = [
+    "tailrace",
+    "tailrace.types",
+    "tailrace.simulator",
+    "tailrace.simulator.rules",
+    "tailrace.testing",
+    "tailrace.starlette",
+]
 
 
 def words_in(*links):

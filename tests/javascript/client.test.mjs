@@ -385,3 +385,42 @@ test("a client's own API version is kept", async (t) => {
   await client.stream(REQUEST).finalMessage();
   assert.equal(server.requests[0].headers["anthropic-version"], "2026-10-21");
 });
+
+async function setUpBackend(t, steps, options) {
+  const server = await script.scriptedServer(t, ...steps);
+  const client = new tailrace.BackendClient({ url: `${server.url}/answers/?chat=7`, retryDelay: 1, ...options });
+  return { server, client };
+}
+
+test("a backend gets the body as it is, and the application's headers and cookies, but no key", async (t) => {
+  const credentials = [];
+  const noting = (url, init) => credentials.push(init.credentials) && fetch(url, init);
+  const options = { headers: { "x-csrf": "1" }, credentials: "include", fetch: noting };
+  const { server, client } = await setUpBackend(t, [disconnect, send(frames(0, 3)), send(frames(3)), CANCELLED], options);
+  const stream = client.stream({ prompt: "Hi" });
+  assert.deepEqual(await collect(stream), EVENTS);
+  await stream.cancel();
+  const start = ["POST /answers/?chat=7", '{"prompt":"Hi"}'];
+  assert.deepEqual(
+    server.requests.map(({ line, body }) => [line, body]),
+    [start, start, [`GET /answers/${ID}?chat=7`, ""], [`POST /answers/${ID}/cancel?chat=7`, ""]],
+  );
+  assert.equal(server.header("idempotency-key")[0], server.header("idempotency-key")[1]);
+  assert.equal(server.header("last-event-id")[2], "e2");
+  assert.deepEqual([server.header("x-csrf"), credentials], [Array(4).fill("1"), Array(4).fill("include")]);
+  assert.deepEqual([...server.header("authorization"), ...server.header("anthropic-version")].filter(Boolean), []);
+});
+
+test("a backend's own refusals keep their words, and are not retried", async (t) => {
+  const plain = (response) => response.writeHead(200, { "content-type": "text/event-stream" }).end(frames());
+  const steps = [reply(401, { detail: "Sign in." }), reply(303, {}, { location: "/sign-in" }), plain];
+  const { server, client } = await setUpBackend(t, steps);
+  const refusal = () => failure(client.stream({}).finalMessage());
+  const [signedOut, redirected, notResumable] = [await refusal(), await refusal(), await refusal()];
+  assert.deepEqual([signedOut.status, signedOut.message], [401, "Sign in."]);
+  assert.deepEqual([redirected.status, redirected.message], [303, "the server answered with a redirect"]);
+  assert.match(notResumable.message, /the backend must ask a gateway for one/);
+  assert.equal(server.requests.length, 3);
+  assert.throws(() => new tailrace.BackendClient({ baseURL: server.url }), /url is missing/);
+  assert.throws(() => new tailrace.BackendClient({ url: server.url, apiKey: "key" }), /takes no apiKey/);
+});

@@ -78,3 +78,15 @@ export async function refusals({ url, key, request }) {
     await outcomeOf(new Client({ baseURL: url, apiKey: "tr_live_wrong" }).stream(request).finalMessage()),
   ];
 }
+
+export async function throughABackend({ url }) {
+  const client = new tailrace.BackendClient({ url, retryDelay: 1 });
+  const first = client.stream({ prompt: "Hi" });
+  const text = (await collect(first.textStream)).join("");
+  const attached = (await client.attach(first.id).finalMessage()).content[0].text;
+  const second = client.stream({ prompt: "Hi" });
+  for await (const _ of second.textStream) break;
+  const cancel = await second.cancel();
+  const ending = (await outcomeOf(client.attach(second.id).finalMessage())).type;
+  return { text, attached, cancel, ending, missing: (await outcomeOf(client.attach("trq_0").finalMessage())).status };
+}

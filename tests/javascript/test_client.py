@@ -31,6 +31,7 @@ def test_the_served_file_exports_only_the_public_names(tmp_path):
     assert run_node(tmp_path, "--eval", program).split() == [
         "APIConnectionError",
         "APIError",
+        "BackendClient",
         "Client",
         "IncompleteStream",
         "ProtocolError",

@@ -6,6 +6,7 @@ import { APIError, Client, SSEDecoder, StreamError, assemble } from "./tailrace.
 type SameKeys<A, B> = [keyof A, keyof B] extends [keyof B, keyof A] ? true : false;
 true satisfies SameKeys<typeof actual, typeof declared>;
 true satisfies SameKeys<actual.Client, declared.Client>;
+true satisfies SameKeys<actual.BackendClient, declared.BackendClient>;
 true satisfies SameKeys<ReturnType<actual.Client["attach"]>, declared.MessageStream>;
 true satisfies SameKeys<actual.SSEDecoder, declared.SSEDecoder>;
 true satisfies SameKeys<actual.StreamError, declared.StreamError>;
@@ -56,6 +57,13 @@ rewinding.stream({ model: "claude-simulated", max_tokens: 10, messages }, { reco
 for await (const event of client.attach("id", { rewind: true })) {
   if (event.type === "rewind") (event satisfies declared.RewindEvent).message?.model satisfies string | undefined;
 }
+
+const backend = new declared.BackendClient({ url: "/answers", credentials: "include", headers: { "x-csrf": "1" } });
+(await backend.attach(await backend.stream({ prompt: "Hi" }, { idempotencyKey: "1" }).started()).cancel()) satisfies string;
+// @ts-expect-error: it holds no key
+new declared.BackendClient({ url: "/answers", apiKey: "key" });
+// @ts-expect-error: the backend chooses the mode
+backend.stream({}, { recovery: "off" });
 
 const chunk = new Uint8Array();
 new SSEDecoder({ maxEventSize: 1 }).feed(chunk)[0].data satisfies string;

@@ -12,7 +12,7 @@ from tailrace.client.calls.call import ClientCall
 from tailrace.client.calls.exchange import Exchange
 from tailrace.client.calls.timeouts import expect_pings
 from tailrace.client.connections import DOCUMENT_TIMEOUT, STREAM_TIMEOUT
-from tailrace.client.errors import typed
+from tailrace.client.errors import NotAStreamId, typed
 from tailrace.client.options import ModeName, Options, read_flag, read_mode
 from tailrace.client.records.record_lookup import REQUESTS_PATH, record_exchange
 from tailrace.client.request_json import encode_request
@@ -27,11 +27,13 @@ from tailrace.protocol.gateway_headers import (
     STREAM_ID,
     STREAMS_PATH,
     TOKENS_PATH,
+    read_position,
 )
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.request.body import RequestBody
 from tailrace.protocol.request.void_thinking import request_without_void_thinking
 from tailrace.protocol.wire.structs import Wire
+from tailrace.text import one_line
 from tailrace.user_input import as_boolean
 
 if TYPE_CHECKING:
@@ -105,11 +107,14 @@ class Endpoint:
     def count_tokens(self, fields: dict[str, Any]) -> Exchange:
         return self._exchange(COUNT_TOKENS, **fields)
 
-    def attach(self, stream_id: str, rewind: bool | None) -> Exchange:
+    def attach(self, stream_id: str, after: int | str | None, rewind: bool | None) -> Exchange:
         request = self._gateway_request("GET", _path_of(stream_id))
         expect_pings(request, self._options)
         call = replace(ClientCall.repeatable(request, stream=True), rewind=self.rewinds(rewind))
-        return Exchange(call, self._options)
+        exchange = Exchange(call, self._options)
+        if after not in (None, ""):
+            exchange.start_after(read_position(after, "after"))
+        return exchange
 
     def cancel(self, stream_id: str) -> Exchange:
         request = self._gateway_request("POST", f"{_path_of(stream_id)}/cancel")
@@ -183,5 +188,6 @@ def _is_id(value: object) -> bool:
 
 def _path_of(stream_id: str) -> str:
     if not _is_id(stream_id):
-        raise ValueError(f"{stream_id!r} is not a stream's id; only a gateway's resumable stream has one")
+        message = f"{one_line(repr(stream_id), 80)} is not a stream's id; only a gateway's resumable stream has one"
+        raise NotAStreamId.new(404, message)
     return f"{STREAMS_PATH}/{stream_id.strip()}"

@@ -32,6 +32,10 @@ class NotFoundError(APIError):
     """Status 404: the model, stream or record does not exist."""
 
 
+class NotAStreamId(NotFoundError, ValueError):
+    """An id that no stream can have. A backend takes ids from its users, so this is a 404 as well as a bad argument."""
+
+
 class ConflictError(APIError):
     """Status 409: the request conflicts with another."""
 
@@ -72,4 +76,6 @@ _CLASS_OF_STATUS: dict[int, type[APIError]] = {
 
 def typed(error: APIError) -> APIError:
     kind = _CLASS_OF_STATUS.get(error.status, InternalServerError if error.status >= 500 else APIError)
-    return kind(error.body, error.status)
+    typed_error = kind(error.body, error.status)
+    typed_error.foreign_body = error.foreign_body
+    return typed_error

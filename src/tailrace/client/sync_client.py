@@ -47,9 +47,12 @@ class Client(BaseClient[httpx2.Client, MessageStream]):
         exchange = self._endpoint.count_tokens(dict(model=model, messages=messages, **fields))
         return self._answer(exchange, MessageTokensCount)
 
-    def attach(self, stream_id: str, *, rewind: bool | None = None) -> MessageStream:
-        """Read a gateway's resumable stream from its start. One that was started with `rewind` needs it here too."""
-        return self._stream_of(self._endpoint.attach(stream_id, rewind))
+    def attach(self, stream_id: str, *, after: int | str | None = None, rewind: bool | None = None) -> MessageStream:
+        """Read a gateway's resumable stream from its start, or after the event whose id is `after`.
+
+        Either way, the final message is the whole one. A stream that was started with `rewind` needs it here too.
+        """
+        return self._stream_of(self._endpoint.attach(stream_id, after, rewind))
 
     def cancel(self, stream_id: str) -> StreamEnding:
         """Stop a gateway's resumable stream for all its readers."""

@@ -48,6 +48,7 @@ class Hold:
         self.raw_events: list[RawEvent] = []
         self.everything = policy.mode is Mode.ATOMIC
         self.holds_whole_blocks = not policy.rewind
+        self.is_off = False
         self._policy, self._streams_eagerly = policy, streams_eagerly
         self._short_hold = min(_MAX_SHORT_HOLD, policy.max_hold)
         self._headers_are_out = False
@@ -66,7 +67,7 @@ class Hold:
         if type(event) is ContentBlockStart:
             self._start_block(event, now)
         waits = (self.everything or self._may_wait(event)) and self._size <= self._policy.max_hold_size
-        return self.tick(now) if waits else self.release()
+        return self.tick(now) if waits and not self.is_off else self.release()
 
     def tick(self, now: float) -> list[RawEvent]:
         return self.release() if now >= self._deadline else []

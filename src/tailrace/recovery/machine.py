@@ -233,6 +233,10 @@ class Recovery:
         """A gateway has answered, and its mode decides which blocks are held. No further attempt is made."""
         self._is_last_attempt, self._hold.holds_whole_blocks = True, False
 
+    def hold_nothing(self) -> None:
+        """Deliver each event as it comes. It is for a reader of a gateway's stored events, which are final."""
+        self._hold.is_off = True
+
     def tick(self, now: float) -> float:
         """Ends a hold whose time is up. Returns when to tick next."""
         self._deliver(self._hold.tick(now))

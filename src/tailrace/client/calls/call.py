@@ -18,7 +18,9 @@ from tailrace.client.options import Options, read_mode
 from tailrace.platforms.call import BETA
 from tailrace.protocol.gateway_headers import (
     IDEMPOTENCY_KEY,
+    LAST_EVENT_ID,
     RECOVERY,
+    REPLAY,
     RESUMABLE,
     REWIND,
     STREAM_ID,
@@ -57,7 +59,7 @@ def _is_signed(request: httpx2.Request) -> bool:
 def gateway_request(answered: httpx2.Request, path: str) -> httpx2.Request:
     """Return a GET for `path` at the gateway that answered a request, with the same key and the same path prefix."""
     headers = answered.headers.copy()
-    for name in (*FRAMING, "content-type", "content-encoding"):
+    for name in (*FRAMING, "content-type", "content-encoding", LAST_EVENT_ID, REPLAY):
         headers.pop(name, None)
     path = _GATEWAY_ROUTE.sub(path, answered.url.raw_path.decode().partition("?")[0])
     return httpx2.Request("GET", answered.url.copy_with(path=path), headers=headers)

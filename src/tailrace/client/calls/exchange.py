@@ -17,7 +17,7 @@ from tailrace.client.calls.timeouts import StallClock, as_read_timeout, expect_p
 from tailrace.client.options import Options
 from tailrace.client.upstream_transports import UPSTREAM
 from tailrace.protocol.errors import IncompleteStream, ProtocolError, StreamError
-from tailrace.protocol.gateway_headers import IDEMPOTENCY_KEY, RESUMABLE
+from tailrace.protocol.gateway_headers import IDEMPOTENCY_KEY, LAST_EVENT_ID, REPLAY, RESUMABLE
 from tailrace.protocol.message.document import check_finished
 from tailrace.protocol.message.events import RawEvent
 from tailrace.protocol.wire.structs import Wire
@@ -64,12 +64,21 @@ class Exchange:
         """Set once a gateway has offered to resume. Every later request then only reconnects to that stream."""
         self.distrusts_pool = False
         """Set once a reused connection has died with no answer. Every later request then needs a fresh one."""
-        self._clock, self._key_is_ours = options.clock, call.prepare_to_resume(options)
+        self.position = 0
+        """The id of the last event that the reader had before this call."""
+        self.reports_ids = False
+        """Set if the reader is to get a resumable stream's events as they come, each with its id."""
+        self._clock, self.key_is_ours = options.clock, call.prepare_to_resume(options)
         self._recovery = call.new_recovery(options)
         self.output, self.stall_clock = CallOutput(self._recovery), StallClock()
         self._source: Source | None = None
         self._document: dict[str, Any] = {}
         self._interruption = ""
+
+    def start_after(self, position: int) -> None:
+        """Have the gateway refuse a position that the stream lacks. It still sends every event, for the message."""
+        self.position = position
+        self.call.request.headers.update({LAST_EVENT_ID: str(position), REPLAY: "true"})
 
     def prepare(self) -> Future[Any] | None:
         """Set up the next request. Returns its credential, if that has yet to be waited for."""
@@ -224,8 +233,11 @@ class Exchange:
         if attempt.is_from_gateway and attempt.gateway_id and attempt.headers.get(RESUMABLE) == "true":
             expect_pings(response.request, self.options)
             self.resumable = ResumableSource(sink, response.request, attempt.gateway_id, self.options)
+            if self.reports_ids:
+                self.output.has_ids = True
+                self._recovery.hold_nothing()
             return self.resumable
-        if self._key_is_ours and not attempt.is_from_gateway:
+        if self.key_is_ours and not attempt.is_from_gateway:
             # Another kind of server might answer the same idempotency key with the same cut stream.
             self.call.request.headers.pop(IDEMPOTENCY_KEY, None)
         return BedrockSource(sink, attempt.translator) if attempt.translator else SSESource(sink)

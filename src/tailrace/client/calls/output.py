@@ -1,9 +1,12 @@
 """The events that a call hands to its caller, over all its attempts."""
 
+import re
+
 from tailrace.protocol.message.events import PING, ContentBlockDelta, Ping, RawEvent, size_of
 from tailrace.recovery.machine import Recovery
 
 _PING_INTERVAL = 15
+_ID_LINE = re.compile(rb"(?<![^\r\n])id: ([0-9]{1,18})\n")
 
 
 class CallOutput:
@@ -11,6 +14,8 @@ class CallOutput:
         self.time_to_first_token: float | None = None
         self.withheld: list[RawEvent] = []
         """The longest run of held events that a fault dropped. It follows on from the events that the caller has."""
+        self.has_ids = False
+        """Whether each event is to get the id that its frame has."""
         self._started_at = self.latest_at = 0.0
         self._recovery = recovery
 
@@ -24,6 +29,9 @@ class CallOutput:
             self.latest_at, self.withheld = now, []
             if self.time_to_first_token is None and any(type(event) is ContentBlockDelta for event, _ in raw_events):
                 self.time_to_first_token = now - self._started_at
+            if self.has_ids:
+                for event, raw in raw_events:
+                    event.id = int(line[1]) if (line := _ID_LINE.search(raw)) else None
         return raw_events
 
     def ping_if_due(self, now: float) -> list[RawEvent]:

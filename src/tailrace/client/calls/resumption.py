@@ -23,7 +23,7 @@ class ResumableSource(Source):
     def __init__(self, sink: EventSink, first: httpx2.Request, stream_id: str, options: Options) -> None:
         self.stream_id = stream_id
         self._sink, self._first, self._options = sink, first, options
-        self._decoder, self._last_id = SSEDecoder(), ""
+        self._decoder, self.last_id = SSEDecoder(), ""
         self._refusal: ClientAttempt | None = None
         self._backoff = 0.0
         self._give_up_at: float | None = None
@@ -31,12 +31,12 @@ class ResumableSource(Source):
     def feed(self, chunk: bytes) -> list[RawEvent]:
         if not (frames := self._decoder.feed(chunk)):
             return []
-        self._last_id, self._backoff, self._give_up_at = frames[-1].id or self._last_id, 0, None
+        self.last_id, self._backoff, self._give_up_at = frames[-1].id or self.last_id, 0, None
         return self._sink.feed(b"".join([frame.raw for frame in frames]))
 
     def request(self) -> httpx2.Request:
         request = gateway_request(self._first, f"{STREAMS_PATH}/{self.stream_id}")
-        request.headers[LAST_EVENT_ID] = self._last_id or "0"
+        request.headers[LAST_EVENT_ID] = self.last_id or "0"
         return request
 
     def reconnected(self, reconnection: ClientAttempt) -> Source:

@@ -1,6 +1,6 @@
 """One answer, read as it arrives, without blocking."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import Self, TypeVar
 
@@ -11,7 +11,7 @@ from tailrace.client.records.bill import Bill
 from tailrace.client.records.record import GatewayRecord
 from tailrace.client.records.record_lookup import RecordLookup
 from tailrace.client.streams.base_stream import BaseStream, refuse_text_stream_with
-from tailrace.protocol.message.events import Event
+from tailrace.protocol.message.events import Event, bytes_of
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.stream.preview import InputPreview
 
@@ -39,9 +39,9 @@ class AsyncMessageStream(BaseStream):
         self._driver = driver
 
     async def __aenter__(self) -> Self:
-        await self._driver.open()
-        if self._exchange.failure:
-            await self.until_done()
+        await self._open()
+        while self._is_behind:
+            self._queue(await self._driver.read())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -52,17 +52,18 @@ class AsyncMessageStream(BaseStream):
 
     async def __anext__(self) -> Event:
         while not self._unread:
-            if self._exchange.over:
+            if self.exchange.over:
                 self._raise_unless_whole()
                 raise StopAsyncIteration
             self._queue(await self._driver.read())
         self._builder.add(event := self._unread.popleft())
+        self._last_read = event
         return event
 
     @property
     def text_stream(self) -> AsyncIterator[str]:
         """The answer's text as it arrives, in whole characters. Raises RuntimeError if `rewind` is on."""
-        refuse_text_stream_with(self._exchange.call.rewind)
+        refuse_text_stream_with(self.exchange.call.rewind)
         return AsyncCalls(partial(self._next_picked, self._text_of))
 
     @property
@@ -70,11 +71,25 @@ class AsyncMessageStream(BaseStream):
         """A preview of a tool call's input after each of its deltas."""
         return AsyncCalls(partial(self._next_picked, self._preview_after))
 
+    async def frames(self) -> AsyncGenerator[bytes]:
+        """Open the stream, and yield its events as they were sent, with their ids and the pings, for a relay.
+
+        The first chunk may be empty. It comes as soon as the stream is open and has reached the reader's position.
+        """
+        await self._open()
+        raw_events = []
+        while self._is_behind:
+            self._fold(raw_events := self._after_position(await self._driver.read()))
+        yield bytes_of(raw_events)
+        while raw_events := await self._driver.read():
+            self._fold(raw_events)
+            yield bytes_of(raw_events)
+        self._raise_unless_whole()
+
     async def until_done(self) -> None:
         self._fold_unread()
         while raw_events := await self._driver.read():
-            for event, _ in raw_events:
-                self._builder.add(event)
+            self._fold(raw_events)
         self._raise_unless_whole()
 
     async def get_final_message(self) -> Message:
@@ -93,6 +108,11 @@ class AsyncMessageStream(BaseStream):
     async def close(self) -> None:
         """Close the connection. Every later read of an unfinished message raises IncompleteStream."""
         await self._driver.close()
+
+    async def _open(self) -> None:
+        await self._driver.open()
+        if self.exchange.failure:
+            await self.until_done()
 
     async def _next_picked(self, pick: Callable[[Event], _T | None]) -> _T:
         while not (picked := pick(await self.__anext__())):

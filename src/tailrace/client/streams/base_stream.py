@@ -39,11 +39,13 @@ def refuse_text_stream_with(rewind: bool) -> None:
 
 class BaseStream:
     def __init__(self, exchange: Exchange, bill: Bill) -> None:
-        self._exchange, self.bill = exchange, bill
+        self.exchange, self.bill = exchange, bill
         self._builder = MessageBuilder()
         self._unread: deque[Event] = deque()
         self._characters = WholeCharacters()
         self._error: StreamError | None = None
+        self._last_read: Event = Ping()
+        exchange.reports_ids = True
 
     @property
     def current_message_snapshot(self) -> Message:
@@ -57,7 +59,7 @@ class BaseStream:
     @property
     def attempts(self) -> list[Attempt]:
         """The client's own requests. Those that a gateway made are in its record."""
-        return [attempt.meter.reading() for attempt in self._exchange.metered_attempts()]
+        return [attempt.meter.reading() for attempt in self.exchange.metered_attempts()]
 
     @property
     def usage(self) -> Tokens:
@@ -71,7 +73,7 @@ class BaseStream:
     @property
     def time_to_first_token(self) -> float | None:
         """Seconds from the first request to the first delta that was not held back."""
-        return self._exchange.output.time_to_first_token
+        return self.exchange.output.time_to_first_token
 
     @property
     def approximate(self) -> bool | None:
@@ -81,29 +83,58 @@ class BaseStream:
     @property
     def response(self) -> httpx2.Response:
         """The latest response, for its status and headers."""
-        for attempt in reversed(self._exchange.attempts):
+        for attempt in reversed(self.exchange.attempts):
             if attempt.response is not None:
                 return attempt.response
         raise RuntimeError("no response has come")
 
     @property
     def request_id(self) -> str | None:
-        answered = [attempt for attempt in self._exchange.attempts if attempt.response is not None]
+        answered = [attempt for attempt in self.exchange.attempts if attempt.response is not None]
         return answered[-1].meter.request_id if answered else None
 
     @property
     def stream_id(self) -> str | None:
         """The id to give to `attach` or `cancel`. It is None unless a gateway has made the stream resumable."""
-        return self._exchange.resumable.stream_id if self._exchange.resumable else None
+        return self.exchange.resumable.stream_id if self.exchange.resumable else None
+
+    @property
+    def last_event_id(self) -> int | None:
+        """The id of the last event that was read, to give to `attach` as `after`. Only a resumable stream has ids."""
+        return self._last_read.id
+
+    @property
+    def _is_behind(self) -> bool:
+        """Whether events that the reader already has are still to come."""
+        exchange = self.exchange
+        return (self.last_event_id or 0) < exchange.position and not (self._unread or exchange.over)
+
+    def _after_position(self, raw_events: list[RawEvent]) -> list[RawEvent]:
+        """Add the events that the reader already has to the message, and return the rest."""
+        position = self.exchange.position
+        for at, (event, _) in enumerate(raw_events):
+            if (self.last_event_id or 0) >= position:
+                return raw_events[at:]
+            self._fold(raw_events[at : at + 1])
+            # The position may lie between the two halves of a character.
+            self._text_of(event)
+        return []
+
+    def _fold(self, raw_events: list[RawEvent]) -> None:
+        for event, _ in raw_events:
+            if type(event) is not Ping:
+                self._builder.add(event)
+                self._last_read = event
 
     def _queue(self, raw_events: list[RawEvent]) -> None:
-        for raw_event in raw_events:
+        for raw_event in self._after_position(raw_events) if self.exchange.position else raw_events:
             if type(raw_event[0]) is not Ping:
                 self._unread += events_in(raw_event)
 
     def _fold_unread(self) -> None:
         while self._unread:
-            self._builder.add(self._unread.popleft())
+            self._builder.add(event := self._unread.popleft())
+            self._last_read = event
 
     def _text_of(self, event: Event) -> str:
         if type(event) is ContentBlockDelta:
@@ -127,11 +158,11 @@ class BaseStream:
             raise self._error
 
     def _final_error(self) -> StreamError:
-        if error := self._exchange.error():
-            for event, _ in self._exchange.output.withheld:
+        if error := self.exchange.error():
+            for event, _ in self.exchange.output.withheld:
                 self._builder.add(event)
         else:
-            error = self._exchange.closed_early()
+            error = self.exchange.closed_early()
             error.request_id = self.request_id
         error.partial = self._builder.snapshot()
         return error

@@ -30,8 +30,10 @@ class MessageStream(BaseStream):
 
     def __enter__(self) -> Self:
         self._driver.open()
-        if self._exchange.failure:
+        if self.exchange.failure:
             self.until_done()
+        while self._is_behind:
+            self._queue(self._driver.read())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -46,7 +48,7 @@ class MessageStream(BaseStream):
     @property
     def text_stream(self) -> Iterator[str]:
         """The answer's text as it arrives, in whole characters. Raises RuntimeError if `rewind` is on."""
-        refuse_text_stream_with(self._exchange.call.rewind)
+        refuse_text_stream_with(self.exchange.call.rewind)
         return iter(partial(self._next_picked, self._text_of), None)
 
     @property
@@ -55,12 +57,10 @@ class MessageStream(BaseStream):
         return iter(partial(self._next_picked, self._preview_after), None)
 
     def until_done(self) -> None:
-        read, add = self._driver.read, self._builder.add
         try:
             self._fold_unread()
-            while raw_events := read():
-                for event, _ in raw_events:
-                    add(event)
+            while raw_events := self._driver.read():
+                self._fold(raw_events)
         except BaseException as interruption:
             self._abort(interruption)
             raise
@@ -86,11 +86,12 @@ class MessageStream(BaseStream):
     def _next_picked(self, pick: Callable[[Event], _T | None]) -> _T:
         unread = self._unread
         try:
-            while unread or not self._exchange.over:
+            while unread or not self.exchange.over:
                 if not unread:
                     self._queue(self._driver.read())
                     continue
                 self._builder.add(event := unread.popleft())
+                self._last_read = event
                 if picked := pick(event):
                     return picked
         except BaseException as interruption:

@@ -1,11 +1,9 @@
 """Serves web pages what they need from the gateway: CORS headers and the JavaScript client."""
 
-from importlib.resources import files
-
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tailrace.gateway.http.es_modules import join_modules
+from tailrace.gateway.api.static import FILES, client_script
 from tailrace.gateway.http.responses import serve_file
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.platforms.headers import HEADERS_FOR_CALLER, REQUEST_LIMIT_HEADERS
@@ -14,7 +12,6 @@ from tailrace.protocol.message.api_error import APIError
 
 _ALLOW_ORIGIN = "Access-Control-Allow-Origin"
 _EXPOSED = ", ".join([REQUEST_ID, RESUMABLE, *HEADERS_FOR_CALLER, *REQUEST_LIMIT_HEADERS])
-_STATIC = files("tailrace.gateway.api") / "static"
 
 
 def serve_browsers(app: web.Application, configuration: Current[Configuration]) -> None:
@@ -43,5 +40,5 @@ def serve_browsers(app: web.Application, configuration: Current[Configuration]) 
 
     app.middlewares.append(answer_preflight)
     app.on_response_prepare.append(add_headers)
-    serve_file(app, "/tailrace.js", join_modules(_STATIC, "tailrace.js").encode(), {_ALLOW_ORIGIN: "*"})
-    serve_file(app, "/tailrace.d.ts", (_STATIC / "tailrace.d.ts").read_bytes(), {_ALLOW_ORIGIN: "*"})
+    serve_file(app, "/tailrace.js", client_script(), {_ALLOW_ORIGIN: "*"})
+    serve_file(app, "/tailrace.d.ts", (FILES / "tailrace.d.ts").read_bytes(), {_ALLOW_ORIGIN: "*"})

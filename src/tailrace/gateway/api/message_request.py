@@ -13,7 +13,16 @@ from tailrace.gateway.http.requests import Limit, read_body
 from tailrace.gateway.settings.schema import Settings
 from tailrace.platforms.call import Call
 from tailrace.platforms.headers import forwarded_headers
-from tailrace.protocol.gateway_headers import END_USER, IDEMPOTENCY_KEY, RECOVERY, REWIND, TAGS, resumable_in, switch_in
+from tailrace.protocol.gateway_headers import (
+    END_USER,
+    IDEMPOTENCY_KEY,
+    RECOVERY,
+    REPLAY,
+    REWIND,
+    TAGS,
+    resumable_in,
+    switch_in,
+)
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.models import entry_for, is_among
 from tailrace.protocol.request import threads
@@ -78,6 +87,11 @@ def check_thread(body: RequestBody, key: Key, settings: Settings) -> None:
 def reader_accepts_rewind(request: web.Request) -> bool:
     """An EventSource cannot send a header, so a reader may say so in the query."""
     return _switch_in(request.headers, REWIND) or _switch_in(request.query, "rewind")
+
+
+def reader_wants_replay(request: web.Request) -> bool:
+    """Such a reader has its position checked, but needs the events before it too, to build the whole message."""
+    return _switch_in(request.headers, REPLAY)
 
 
 def _switch_in(fields: Mapping[str, str], name: str) -> bool:

@@ -10,10 +10,10 @@ from aiohttp import web
 from tailrace.gateway.accounts.limits.refusals import refusal_if_suspended
 from tailrace.gateway.http.caller_connection import CallerConnection
 from tailrace.gateway.http.requests import credentials_in, discard_body
-from tailrace.gateway.http.responses import STREAM_HEADERS
 from tailrace.gateway.relay.faults import shutting_down
 from tailrace.gateway.relay.services import Services
 from tailrace.gateway.settings.current import Current
+from tailrace.protocol.gateway_headers import STREAM_HEADERS
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.events import PING
 from tailrace.protocol.probe import (

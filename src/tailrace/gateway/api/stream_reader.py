@@ -1,17 +1,15 @@
 """Sends a resumable stream to one reader. Each reader has its own position, so a slow one holds up nobody."""
 
 import asyncio
-import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from aiohttp import web
 from msgspec.structs import replace
 
-from tailrace.gateway.api.message_request import reader_accepts_rewind
+from tailrace.gateway.api.message_request import reader_accepts_rewind, reader_wants_replay
 from tailrace.gateway.http.caller_connection import CallerConnection
 from tailrace.gateway.http.request_ids import RECORD_ID
-from tailrace.gateway.http.responses import STREAM_HEADERS
 from tailrace.gateway.ledger.reads import Read, ReadEnding
 from tailrace.gateway.relay.faults import database_is_down, store_failure_of, stream_is_lost
 from tailrace.gateway.relay.services import Services
@@ -19,22 +17,19 @@ from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.tables import new_id
 from tailrace.gateway.streams.stream import Stream
-from tailrace.protocol.gateway_headers import LAST_EVENT_ID, REQUEST_ID, RESUMABLE, REWIND
+from tailrace.protocol.gateway_headers import READER_HEADERS, REQUEST_ID, RESUMABLE, REWIND, position_among
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.events import PING
 
 _SECONDS_AFTER_FAILURE = 0.25
-_POSITION = re.compile(r"[0-9]{1,18}")
-# Without no-store, a browser would keep the answer on disk, and make a second tab wait for the first.
-_HEADERS = STREAM_HEADERS | {"Cache-Control": f"{STREAM_HEADERS['Cache-Control']}, no-store"}
 
 
 def position_in(request: web.Request) -> int:
     """Return the id of the last event that the reader has, or 0."""
-    given = request.headers.get(LAST_EVENT_ID, "").strip() or request.query.get("after", "0")
-    if not _POSITION.fullmatch(given):
-        raise APIError.new(400, "Last-Event-ID or ?after= must be the id of an event, which is a whole number.")
-    return int(given)
+    try:
+        return position_among(request.headers, request.query) or 0
+    except ValueError as error:
+        raise APIError.new(400, str(error)) from None
 
 
 def stream_expired(settings: Settings) -> APIError:
@@ -60,11 +55,13 @@ class StreamReader:
     async def respond(self) -> web.StreamResponse:
         await self._check_position()
         self._check_rewind()
+        if reader_wants_replay(self._request):
+            self._position = 0
         stream, response = self._stream, self._response
         headers = {REQUEST_ID: stream.row.id, RESUMABLE: "true"}
         if self._is_at_the_end:
             return web.Response(status=204, headers=headers | {"Cache-Control": "no-store"})
-        response.headers.update(headers | _HEADERS)
+        response.headers.update(headers | READER_HEADERS)
         self._streams.readers += 1
         read, ending = Read(stream.row.id, new_id("read"), datetime.now(UTC), self._position), ReadEnding.DROPPED
         self._reads.note(read)

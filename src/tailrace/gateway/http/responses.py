@@ -9,11 +9,6 @@ from tailrace.problems import BadInput, Conflict, Forbidden, NotFound, Problem
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.wire.strict_json import dumps
 
-STREAM_HEADERS = {
-    "Content-Type": "text/event-stream; charset=utf-8",
-    "Cache-Control": "no-cache, no-transform",
-    "X-Accel-Buffering": "no",
-}
 JSON_HEADERS = {"Content-Type": "application/json", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 _STATUSES = {BadInput: 400, Forbidden: 403, NotFound: 404, Conflict: 409}

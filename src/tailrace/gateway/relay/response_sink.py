@@ -6,13 +6,13 @@ from contextlib import suppress
 from aiohttp import web
 
 from tailrace.gateway.http.caller_connection import CallerConnection
-from tailrace.gateway.http.responses import JSON_HEADERS, STREAM_HEADERS
+from tailrace.gateway.http.responses import JSON_HEADERS
 from tailrace.gateway.relay.accounting import RequestAccounting
 from tailrace.gateway.relay.faults import caller_left
 from tailrace.gateway.relay.sink import Sink
 from tailrace.gateway.settings.schema import Settings
 from tailrace.platforms.headers import headers_for_caller
-from tailrace.protocol.gateway_headers import REQUEST_ID
+from tailrace.protocol.gateway_headers import REQUEST_ID, STREAM_HEADERS
 from tailrace.protocol.message.events import PING, RawEvent, bytes_of
 from tailrace.recovery.fault import Fault
 from tailrace.recovery.machine import Recovery

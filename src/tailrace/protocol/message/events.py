@@ -1,6 +1,6 @@
 """The events of a Messages stream."""
 
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import msgspec
 
@@ -13,23 +13,29 @@ from tailrace.protocol.wire.strict_json import dumps
 from tailrace.protocol.wire.structs import UNKNOWN, Tagged, Wire, read_member
 
 
-class MessageStart(Tagged, tag="message_start"):
+class _Event(Tagged, dict=True):
+    # It is not a field, so it is in neither the event's JSON nor its equality.
+    id = cast("int | None", None)
+    """The event's position in a resumable stream, if a client read it from one."""
+
+
+class MessageStart(_Event, tag="message_start"):
     message: Message
 
 
-class ContentBlockStart(Tagged, tag="content_block_start"):
+class ContentBlockStart(_Event, tag="content_block_start"):
     index: int
     content_block: Block
 
 
-class ContentBlockDelta(Tagged, tag="content_block_delta"):
+class ContentBlockDelta(_Event, tag="content_block_delta"):
     index: int
     delta: Delta
     replayed: bool | None = None
     """True when an earlier response of the same turn has already shown this delta."""
 
 
-class ContentBlockStop(Tagged, tag="content_block_stop"):
+class ContentBlockStop(_Event, tag="content_block_stop"):
     index: int
     incomplete: bool | None = None
     """True when the block is withdrawn. The next block then takes its index."""
@@ -42,18 +48,18 @@ class MessageChanges(Wire):
     container: dict[str, Any] | None = None
 
 
-class MessageDelta(Tagged, tag="message_delta"):
+class MessageDelta(_Event, tag="message_delta"):
     delta: MessageChanges = msgspec.field(default_factory=MessageChanges)
     usage: Usage | None = None
     context_management: dict[str, Any] | None = None
     input_transformations: list[Any] | None = None
 
 
-class MessageStop(Tagged, tag="message_stop"):
+class MessageStop(_Event, tag="message_stop"):
     pass
 
 
-class Ping(Tagged, tag="ping"):
+class Ping(_Event, tag="ping"):
     pass
 
 
@@ -63,14 +69,14 @@ class ErrorDetail(Wire):
     details: Any = None
 
 
-class ErrorEvent(Tagged, tag="error"):
+class ErrorEvent(_Event, tag="error"):
     """An `error` event. The body of an HTTP error has the same form."""
 
     error: ErrorDetail
     request_id: str | None = None
 
 
-class Rewind(Tagged, tag="rewind"):
+class Rewind(_Event, tag="rewind"):
     """Drop the blocks from `index` on, open or closed. Tailrace sends it only to a reader that has asked for it."""
 
     index: int
@@ -78,7 +84,7 @@ class Rewind(Tagged, tag="rewind"):
     """Set if `index` is 0. It replaces the message of `message_start`."""
 
 
-class UnknownEvent(Tagged, tag=UNKNOWN):
+class UnknownEvent(_Event, tag=UNKNOWN):
     """An event of a type that this version does not know. All its fields are in `extra`."""
 
 

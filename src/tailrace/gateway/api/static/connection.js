@@ -48,7 +48,12 @@ export class Connection {
 
   async readError(response) {
     const { status, headers } = response;
-    const error = apiError(await this.readJSON(response), status);
+    // A browser hides a redirect's status. It is usually to a page for signing in.
+    const isRedirect = response.type === "opaqueredirect" || (status >= 300 && status < 400);
+    const body = isRedirect ? { detail: "the server answered with a redirect" } : await this.readJSON(response);
+    // FastAPI puts an error's message in `detail`.
+    const envelope = !body?.error && typeof body?.detail === "string" ? { error: { message: body.detail } } : body;
+    const error = apiError(envelope, status || 302);
     error.requestId = headers.get("request-id");
     const after = headers.get("retry-after");
     const seconds = /^[\d.]+$/.test(after) ? Number(after) : (Date.parse(after) - Date.now()) / 1000;

@@ -1,11 +1,11 @@
 // The HTTP requests that start, read and cancel one stream, and the credential that they share.
 
 import { ProtocolError, apiError, throwNetworkError } from "./errors.js";
-import { throwUnreachable } from "./unreachable.js";
 
 /** Each public method makes one attempt, and leaves retries to its caller. */
 export class StreamRequests {
   #options;
+  #routes;
   #startRequest;
   #credential;
   // How many requests to start the stream may have reached the gateway without our learning the result.
@@ -15,6 +15,7 @@ export class StreamRequests {
   constructor(options, id, startRequest) {
     this.id = id;
     this.#options = options;
+    this.#routes = options.routes;
     this.#startRequest = startRequest;
     this.#credential = options.apiKey;
   }
@@ -22,11 +23,11 @@ export class StreamRequests {
   /** Starts the stream if it has no id yet. Returns a response with the events after `lastEventId`. */
   async open(connection, lastEventId) {
     const headers = lastEventId ? { "last-event-id": lastEventId } : {};
-    const read = () => this.#fetch(connection, this.#path(), { headers });
+    const read = () => this.#fetch(connection, this.#routes.stream(this.id), { headers });
     const response = await this.#sendAuthorized(connection, this.id ? read : () => this.#sendStart(connection));
     const isStream = response.status === 204 || response.headers.get("content-type")?.startsWith("text/event-stream");
     if (this.id && isStream) return response;
-    throw new ProtocolError(`${this.#options.baseURL} sent no resumable stream; baseURL must be a Tailrace gateway's`);
+    throw new ProtocolError(this.#routes.notResumable);
   }
 
   /** Returns the stream's outcome. If the stream cannot have started, it calls `preventStart` and sends nothing. */
@@ -38,19 +39,15 @@ export class StreamRequests {
     }
     // Repeating the start is the one way to learn the id of a stream that may be running.
     if (!this.id) await this.open(connection);
-    const send = () => this.#fetch(connection, `${this.#path()}/cancel`, { method: "POST" });
+    const send = () => this.#fetch(connection, this.#routes.stream(this.id, "/cancel"), { method: "POST" });
     const answer = await connection.readJSON(await this.#sendAuthorized(connection, send));
     if (answer?.outcome) return answer.outcome;
     throw new ProtocolError("the answer to a cancel has no outcome");
   }
 
-  #path() {
-    return `/tailrace/v1/streams/${encodeURIComponent(this.id)}`;
-  }
-
   #sendStart(connection) {
     connection.signal.throwIfAborted();
-    const sent = this.#fetch(connection, "/v1/messages", { method: "POST", ...this.#startRequest });
+    const sent = this.#fetch(connection, this.#routes.start, { method: "POST", ...this.#startRequest });
     this.#unconfirmedStarts++;
     return (this.#latestStart = sent.then((response) => {
       const { ok, status, headers } = response;
@@ -62,7 +59,7 @@ export class StreamRequests {
   }
 
   async #sendAuthorized(connection, send) {
-    this.#credential ??= await this.#newToken(connection);
+    if (this.#options.token) this.#credential ??= await this.#newToken(connection);
     let response = await send();
     // Idempotency keys belong to one token, so repeating an unconfirmed start with a new token could cost twice.
     if (response.status === 401 && this.#options.token && (this.id || !this.#unconfirmedStarts)) {
@@ -86,18 +83,18 @@ export class StreamRequests {
     throw new TypeError('the token callback must give a string, or a Response whose JSON has a "token"');
   }
 
-  #fetch(connection, path, request) {
-    const { baseURL, rewind, fetch = globalThis.fetch } = this.#options;
-    const headers = new Headers({ "anthropic-version": "2023-06-01" });
+  #fetch(connection, url, request) {
+    const { rewind, credentials, fetch = globalThis.fetch } = this.#options;
+    const headers = new Headers(this.#routes.headers);
     for (const given of [this.#options.headers, request.headers]) {
       for (const [name, value] of new Headers(given)) headers.set(name, value);
     }
     // The gateway refuses any read of a stream that may rewind unless the read says this too.
     if (rewind) headers.set("tailrace-rewind", "true");
-    headers.set("authorization", `Bearer ${this.#credential}`);
+    if (this.#credential) headers.set("authorization", `Bearer ${this.#credential}`);
     // Without no-store, a browser makes a second tab wait until the first tab's response has ended.
-    const init = { ...request, headers, signal: connection.signal, cache: "no-store", redirect: "manual" };
-    const failed = (cause) => throwUnreachable(cause, baseURL, fetch, connection.signal);
-    return connection.wait(fetch(baseURL + path, init).catch(failed));
+    const init = { ...request, headers, credentials, signal: connection.signal, cache: "no-store", redirect: "manual" };
+    const failed = (cause) => this.#routes.throwUnreachable(cause, fetch, connection.signal);
+    return connection.wait(fetch(url, init).catch(failed));
   }
 }

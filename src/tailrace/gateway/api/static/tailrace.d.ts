@@ -8,10 +8,29 @@ export class Client {
   attach(id: string, options?: AttachOptions): MessageStream;
 }
 
-export type ClientOptions = {
+/** A client of your own backend's routes, which holds no key or token. */
+export class BackendClient {
+  constructor(options: BackendOptions);
+  /** Posts `body` as JSON to `url` at once. Your backend turns it into a request for a resumable stream. */
+  stream(body: object, options?: Omit<StreamOptions, "recovery">): MessageStream;
+  /** Reads a running or finished stream from its start. */
+  attach(id: string, options?: AttachOptions): MessageStream;
+}
+
+export type ClientOptions = ConnectionOptions & {
   /** The gateway's address. In a page it may be relative. */
   baseURL: string | URL;
-  /** Headers for every request to the gateway. */
+} & ({ apiKey: string; token?: undefined } | { token: TokenSource; apiKey?: undefined });
+
+export interface BackendOptions extends ConnectionOptions {
+  /** `POST url` starts a stream, `GET url/ID` reads it and `POST url/ID/cancel` stops it. It may be relative. */
+  url: string | URL;
+}
+
+export interface ConnectionOptions {
+  /** As for `fetch`. Use "include" to send cookies to another origin. */
+  credentials?: "omit" | "same-origin" | "include";
+  /** Headers for every request. */
   headers?: Record<string, string>;
   /** Whether streams accept a `RewindEvent`, unless their own option says otherwise; false by default. */
   rewind?: boolean;
@@ -24,7 +43,7 @@ export type ClientOptions = {
   /** Characters in one event; 33,554,432 by default. */
   maxEventSize?: number;
   fetch?: (url: string, init: RequestInit) => Promise<Response>;
-} & ({ apiKey: string; token?: undefined } | { token: TokenSource; apiKey?: undefined });
+}
 
 /** Returns a new token, or a response from your backend whose JSON has the token in its `token` field. */
 export type TokenSource = (need: TokenNeed) => string | Response | Promise<string | Response>;

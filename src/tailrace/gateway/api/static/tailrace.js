@@ -2,6 +2,6 @@
 // The gateway serves its modules joined into one file, by the rule in tailrace/gateway/http/es_modules.py.
 
 export { assemble } from "./assembler.js";
-export { Client } from "./client.js";
+export { BackendClient, Client } from "./client.js";
 export { APIConnectionError, APIError, IncompleteStream, ProtocolError, StreamError } from "./errors.js";
 export { SSEDecoder } from "./sse.js";
