@@ -61,6 +61,10 @@ class Operator(msgspec.Struct, frozen=True):
     def may(self, permission: Permission) -> bool:
         return self._scope_if_any(permission) is not None
 
+    def may_manage_seats_of(self, team_id: int | None) -> bool:
+        """A viewer who leads a team sees more seats than they may change."""
+        return self.may(Permission.MANAGE_SEATS) and self.scope_of(Permission.MANAGE_SEATS).has(team_id)
+
     def scope_of(self, permission: Permission) -> Scope:
         """Return where they have the permission. Raises Forbidden if that is nowhere."""
         if (scope := self._scope_if_any(permission)) is not None:

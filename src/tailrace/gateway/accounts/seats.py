@@ -88,8 +88,7 @@ def seat_with_id(connection: sa.Connection, seat_id: int) -> Seat:
 
 
 def list_seats(connection: sa.Connection, page: Page, containing: str = "", scope: Scope = EVERYTHING) -> Listing[Seat]:
-    within = scope.conditions(seats.c.team_id, seats.c.id)
-    query = _WITH_TEAM.where(_NOT_DELETED, names.name_contains(seats, containing), *within)
+    query = _WITH_TEAM.where(_NOT_DELETED, names.name_contains(seats, containing), *seats_in(scope))
     return Listing(connection, query, [seats.c.folded_name], page, _seat_in)
 
 

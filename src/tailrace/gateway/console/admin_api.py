@@ -35,7 +35,7 @@ from tailrace.gateway.console.access import (
     needs,
     run_as_actor,
 )
-from tailrace.gateway.console.downloads import capture_response
+from tailrace.gateway.console.downloads import audit_response, capture_response
 from tailrace.gateway.http.queries import page_of, paged_query_of, query_of
 from tailrace.gateway.http.requests import read_fields_of
 from tailrace.gateway.http.responses import encoded_response
@@ -93,6 +93,7 @@ class AdminAPI:
             ("POST", "/tokens", self._create_token),
             ("POST", "/tokens/{id}/revoke", self._revoke_token),
             ("GET", "/audit", self._audit),
+            ("GET", "/audit.{format:csv|json}", self._export_audit),
         ]
         return [web.route(method, ADMIN_PATH + path, handler) for method, path, handler in routes]
 
@@ -244,6 +245,12 @@ class AdminAPI:
         page, query = paged_query_of(request, *AUDIT_FILTERS)
         search = await self._store.report(partial(read_audit_search, given=query, scope=request[SCOPE]))
         return await self._report(lambda connection: page_of(list_audit(connection, search, page)))
+
+    @needs(Permission.READ_AUDIT)
+    async def _export_audit(self, request: web.Request) -> web.StreamResponse:
+        return await audit_response(
+            request, self._store, query_of(request, *AUDIT_FILTERS), request.match_info["format"]
+        )
 
     async def _one_seat(self, request: web.Request, seat: Seat, status: int = 200) -> web.Response:
         (shown,) = await self._shown([seat])

@@ -6,6 +6,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tailrace.gateway.console.context import ConsoleContext, in_words
+from tailrace.gateway.console.pages.audit import Audit
 from tailrace.gateway.console.pages.overview import Overview
 from tailrace.gateway.console.pages.playground import Playground
 from tailrace.gateway.console.pages.requests import Requests
@@ -40,6 +41,7 @@ def console_app(context: ConsoleContext) -> web.Application:
     app = web.Application(middlewares=[show_errors, sign_in.guard])
     for part in (sign_in, Overview(context), Seats(context), Requests(context), Playground(context)):
         app.add_routes(part.table())
+    app.add_routes(Audit(context).table())
     for file in (files("tailrace.gateway.console") / "static").iterdir():
         serve_file(app, f"/static/{file.name}", file.read_bytes())
     app.on_response_prepare.append(_add_headers)

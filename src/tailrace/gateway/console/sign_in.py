@@ -26,7 +26,7 @@ from tailrace.protocol.message.api_error import APIError
 _SESSION = "tailrace_session"
 _SIGN_OUT = "/console/sign-out"
 _OPEN = ("/console/sign-in", "/console/static/")
-_PAGE = re.compile(r"(?:seats|requests|playground)(?:/[\w-]+)?(?:\?[\w%&=+.~*:,@/$-]*)?|\?\w+=\w+", re.ASCII)
+_PAGE = re.compile(r"(?:audit|me|seats|requests|playground)(?:/[\w-]+)?(?:\?[\w%&=+.~*:,@/$-]*)?|\?\w+=\w+", re.ASCII)
 _SIGNED_OUT = "You are not signed in. Sign in with a token from `tailrace admin token`."
 _STALE = "That form did not come from this console, or has gone stale. Go back, reload the page and try again."
 _STILL_SIGNED_IN = "You are still signed in, because that page had gone stale. Press Sign out on this one."

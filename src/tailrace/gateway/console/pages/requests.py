@@ -14,7 +14,7 @@ from tailrace.gateway.admin.request_ids import record_named
 from tailrace.gateway.captures.queries import list_captures
 from tailrace.gateway.console.access import OPERATOR, SCOPE, needs
 from tailrace.gateway.console.context import USER_ERRORS, ConsoleContext, filled_in, in_words, link, see_other
-from tailrace.gateway.console.downloads import capture_response, records_response
+from tailrace.gateway.console.downloads import capture_response, export_asked_for, records_response
 from tailrace.gateway.console.explanation import explain_rate, explain_reads, explain_record
 from tailrace.gateway.console.timeline import length_of, row_of_read, timeline_of
 from tailrace.gateway.http.queries import query_of
@@ -23,7 +23,6 @@ from tailrace.gateway.ledger.reading.lookup import OUTCOMES, list_records
 from tailrace.gateway.ledger.reading.reports import Matches, count_matches, pruned_within
 from tailrace.gateway.store.paging import WHOLE, Page
 from tailrace.gateway.store.scope import Scope
-from tailrace.problems import BadValue
 from tailrace.protocol.gateway_headers import STREAM_ID
 
 _REQUEST = f"/requests/{{id:{STREAM_ID}}}"
@@ -47,9 +46,7 @@ class Requests:
     async def _list(self, request: web.Request) -> web.Response:
         """The Export buttons come here too, so that an export has the form's filters, and its faults are shown."""
         search = filled_in(query_of(request, *SEARCH_FIELDS, "after", "export"))
-        after, export = search.pop("after", None), search.pop("export", None)
-        if export not in (None, "csv", "json"):
-            raise BadValue("export", "expected csv or json")
+        after, export = search.pop("after", None), export_asked_for(search)
 
         def read(connection: sa.Connection) -> dict[str, Any]:
             form = {

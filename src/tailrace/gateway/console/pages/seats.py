@@ -15,7 +15,7 @@ from tailrace.gateway.accounts.seats import Seat, list_seats
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.model_names import model_warnings, refused_alias_warnings
 from tailrace.gateway.admin.seats import show_seat
-from tailrace.gateway.console.access import SCOPE, needs
+from tailrace.gateway.console.access import OPERATOR, SCOPE, needs
 from tailrace.gateway.console.context import FORM, USER_ERRORS, ConsoleContext, in_words, link, see_other
 from tailrace.gateway.console.pages.seat_forms import FORMS, NOTICES, SEAT_LABELS, address_of, create_seat, seat_at
 from tailrace.gateway.console.retirements import retirement_warnings
@@ -97,6 +97,7 @@ class Seats:
             "notice": _notice_in(request),
             "warnings": list(dict.fromkeys(warnings)),
             "typed": {},
+            "editable": request[OPERATOR].may_manage_seats_of(values["team_id"]),
         }
         return await self._context.render(request, "seat", status, **values | outcome)
 
@@ -147,6 +148,7 @@ def _seat_details(connection: sa.Connection, address: str, scope: Scope, setting
     newest_first = sorted(list_keys(connection, seat, WHOLE), key=lambda key: (key.works, key.created_at), reverse=True)
     return {
         "seat": shown,
+        "team_id": seat.team_id,
         "warnings": [
             *retirement_warnings(connection, settings, scope, seat.id),
             *refused_alias_warnings([seat], settings.model_aliases),
