@@ -11,6 +11,7 @@ pytest.register_assert_rewrite(
     "tests.support.clouds",
     "tests.gateway.cluster.support",
     "tests.support.gateway.process",
+    "tests.support.gateway.sign_on",
 )
 
 from tests.support.gateway.admin import Admin  # noqa: E402

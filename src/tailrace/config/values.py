@@ -1,5 +1,6 @@
 """The types of settings' values. Each `read` takes what a person typed, and raises ValueError if it is not valid."""
 
+import ipaddress
 import re
 from pathlib import Path
 from typing import Any, Self
@@ -144,6 +145,17 @@ class VariableName(str):
         if not (name := str(value).strip().removeprefix("$")).isidentifier():
             raise ValueError("expected the name of the environment variable that holds the key, not the key itself")
         return cls(name)
+
+
+def is_private_way(url: str) -> bool:
+    """Whether what is sent there is encrypted, or stays on this machine."""
+    if url.lower().startswith("https:"):
+        return True
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def read_switch(value: object) -> bool:

@@ -22,7 +22,7 @@ class Network:
     @classmethod
     def of(cls, settings: UpstreamSettings, base_url: str, where: str) -> Self:
         """Raises ValueError. `where` is the prefix of a field's name."""
-        authorities = _read_authorities(settings.ca_file, where) if settings.ca_file else ""
+        authorities = read_authorities(settings.ca_file, where) if settings.ca_file else ""
         return cls(proxy_for(base_url, settings.proxy), settings.proxy, authorities)
 
     def proxy_for_credentials(self, url: str) -> ProxyURL | None:
@@ -46,7 +46,7 @@ class Network:
         return context
 
 
-def _read_authorities(file: Path, where: str) -> str | bytes:
+def read_authorities(file: Path, where: str) -> str | bytes:
     try:
         data = file.read_bytes()
         # `ssl` takes PEM only as ASCII, and a bundle's comments need not be.

@@ -7,17 +7,22 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from tailrace.gateway.accounts.keys import key_with_digest
+from tailrace.gateway.accounts.keys import Key, key_with_digest
 from tailrace.gateway.accounts.limits.spending import SeatSpending
 from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.accounts.seats import seat_with_id
 from tailrace.gateway.accounts.secret import ADMIN_PREFIX, KEY_PREFIX, SUBSCRIPTION_PREFIX, TOKEN_PREFIX, digest_of
+from tailrace.gateway.accounts.sign_on.logins import login_with_key
 from tailrace.gateway.accounts.tokens import token_with_digest
 from tailrace.gateway.store.database import Store
 from tailrace.protocol.message.api_error import APIError
 
 # For this long a revoked key, or a seat's old limits, can still apply.
 _CACHE_SECONDS = 1.0
+_PAUSED = (
+    "is paused, because its owner was signed out or the sign-on provider has not confirmed them lately. "
+    "It works again once they sign in to the gateway's console."
+)
 
 
 class Authenticator:
@@ -38,17 +43,25 @@ class Authenticator:
                 raise _refusal("The key that made that token has been revoked.")
             if principal.key.expired:
                 raise _refusal("The key that made that token has expired.")
+            if principal.key.paused:
+                raise _refusal("The key that made that token is paused.")
         elif principal is None:
             raise _refusal(
                 "This gateway does not know that key. Check that it was copied whole, and that it was made with "
                 "the same data_dir or database_url as the gateway has, or with --demo for a demo."
             )
+        elif principal.short_lived_until:
+            check_login(principal.key)
+            if principal.short_lived_until <= datetime.now(UTC):
+                raise _refusal("That short-lived key has expired. `tailrace token` prints a new one.")
         elif principal.key.revoked_at:
             raise _refusal("That key has been revoked. Ask the gateway's operator for a new one.")
         elif principal.key.expired:
             how = "was replaced, and stopped working" if principal.key.replaced_by else "expired"
             when = f"{principal.key.expires_at:%Y-%m-%d %H:%M} UTC"
             raise _refusal(f"That key {how} at {when}. Ask the gateway's operator for a new one.")
+        elif principal.key.paused:
+            raise _refusal(f"That key {_PAUSED}")
         return principal
 
     async def check_key(self, presented: Iterable[str]) -> Principal:
@@ -80,12 +93,24 @@ class Authenticator:
         return principal
 
 
+def check_login(login: Key) -> None:
+    if not login.works:
+        how = "has been ended" if login.revoked_at else "has expired"
+        raise _refusal(f"This login {how}. Run `tailrace login` again.")
+    if login.paused:
+        raise _refusal(f"This login {_PAUSED}")
+
+
 def _with_digest(digest: str, connection: sa.Connection) -> Principal | None:
-    found = (key, None) if (key := key_with_digest(connection, digest)) else token_with_digest(connection, digest)
-    if not found:
-        return None
-    key, token = found
-    return Principal(key, token, SeatSpending.of(connection, seat_with_id(connection, key.seat_id)))
+    token, until = None, None
+    if not (key := key_with_digest(connection, digest)):
+        if of_token := token_with_digest(connection, digest):
+            key, token = of_token
+        elif of_login := login_with_key(connection, digest):
+            key, until = of_login
+        else:
+            return None
+    return Principal(key, token, SeatSpending.of(connection, seat_with_id(connection, key.seat_id)), until)
 
 
 def _tailrace_credential_among(presented: Iterable[str]) -> str:

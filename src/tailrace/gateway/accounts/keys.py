@@ -8,14 +8,16 @@ import sqlalchemy as sa
 
 from tailrace.gateway.accounts.key_rules import KeyRules
 from tailrace.gateway.accounts.seats import Seat, seats_in
-from tailrace.gateway.accounts.secret import issue, row_named, row_with_digest
+from tailrace.gateway.accounts.secret import LOGIN_PREFIX, issue, row_named, row_with_digest
 from tailrace.gateway.store.paging import Listing, Page, Row, columns_of
 from tailrace.gateway.store.scope import EVERYTHING, Scope
-from tailrace.gateway.store.tables import keys, seats
+from tailrace.gateway.store.tables import keys, people, seats
 from tailrace.problems import NotFound
 from tailrace.protocol.request.attribution import Attribution
 
-WITH_SEAT = sa.select(keys, seats.c.name.label("seat")).join_from(keys, seats)
+WITH_SEAT = sa.select(keys, seats.c.name.label("seat"), people.c.accepted_until).select_from(
+    keys.join(seats).outerjoin(people)
+)
 
 
 class Key(msgspec.Struct, frozen=True):
@@ -34,6 +36,17 @@ class Key(msgspec.Struct, frozen=True):
     """Whether the upstream's responses to this key's requests are captured."""
     attribution: Attribution
     """What the key fixes for all its requests."""
+    personal: bool
+    """Whether the seat's person made it for themselves, so that it works only while the provider accepts them."""
+    accepted_until: datetime | None
+
+    @property
+    def is_login(self) -> bool:
+        return self.hint.startswith(LOGIN_PREFIX)
+
+    @property
+    def paused(self) -> bool:
+        return self.personal and (self.accepted_until is None or self.accepted_until <= datetime.now(UTC))
 
     @property
     def expired(self) -> bool:

@@ -1,5 +1,7 @@
 """Who is calling, and what they may do."""
 
+from datetime import datetime
+
 import msgspec
 from msgspec.structs import replace
 
@@ -20,6 +22,8 @@ class Principal(msgspec.Struct, frozen=True):
     key: Key
     token: Token | None
     spending: SeatSpending
+    short_lived_until: datetime | None = None
+    """When the key that was presented expires, if `key` is the login that it stands for."""
 
     def require(self, scope: Scope) -> None:
         if self.token and not {scope, "start"} & {*self.token.permissions.scopes}:

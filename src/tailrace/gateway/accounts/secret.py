@@ -14,6 +14,7 @@ from tailrace.text import one_line
 KEY_PREFIX = "tr_live_"
 TOKEN_PREFIX = "tr_token_"
 ADMIN_PREFIX = "tr_admin_"
+LOGIN_PREFIX = "tr_login_"
 SUBSCRIPTION_PREFIX = "sk-ant-oat"
 
 _SECRET_BYTES = 24
@@ -34,12 +35,19 @@ def digest_of(secret: str | bytes) -> str:
     return hashlib.sha256(secret.encode(errors="surrogatepass") if isinstance(secret, str) else secret).hexdigest()
 
 
+def hint_of(secret: str) -> str:
+    return f"{secret[: -2 * _SECRET_BYTES]}...{secret[-4:]}"
+
+
 def issue(connection: sa.Connection, table: sa.Table, secret: str, kind: str, **columns: Any) -> tuple[str, str]:
     """Store the row of a new key or admin token. Return the secret and its id."""
-    prefix, new_id = secret[: -2 * _SECRET_BYTES], f"{kind}_{secrets.token_hex(8)}"
-    row = {"id": new_id, "digest": digest_of(secret), "hint": f"{prefix}...{secret[-4:]}"}
+    return secret, insert_issued(connection, table, kind, digest_of(secret), hint_of(secret), **columns)
+
+
+def insert_issued(connection: sa.Connection, table: sa.Table, kind: str, digest: str, hint: str, **columns: Any) -> str:
+    row = {"id": f"{kind}_{secrets.token_hex(8)}", "digest": digest, "hint": hint}
     connection.execute(table.insert().values(**row, **columns, created_at=datetime.now(UTC)))
-    return secret, new_id
+    return row["id"]
 
 
 def row_with_digest(connection: sa.Connection, query: _Query, digest: str) -> Row | None:

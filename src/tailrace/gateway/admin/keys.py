@@ -67,6 +67,8 @@ def rotate_key(transaction: AdminTransaction, id_or_key: str, given: Given) -> t
     """Return the old key as it now is, and a new key with the same settings."""
     changes = read_fields(given, {"overlap": read_overlap, "expires_at": read_expiry})
     old, overlap = keys.find_key(transaction.connection, id_or_key, transaction.scope), changes.pop("overlap", None)
+    if old.is_login:
+        raise Conflict(f"{old.id} is a login, whose keys renew themselves; revoke it, and run `tailrace login` again")
     if old.revoked_at:
         raise Conflict(f"{old.id} is already revoked; `tailrace keys create` makes a new key for its seat")
     if old.replaced_by:
@@ -74,7 +76,7 @@ def rotate_key(transaction: AdminTransaction, id_or_key: str, given: Given) -> t
     if old.expired and "expires_at" not in changes:
         raise Conflict(f"{old.id} has expired; say when its replacement expires, or never")
     settings = {name: value for name, value in show_key(old).items() if name in _SETTINGS}
-    new = _create(transaction, seat_with_id(transaction.connection, old.seat_id), settings | changes)
+    new = _create(transaction, seat_with_id(transaction.connection, old.seat_id), settings | changes, old.personal)
     now = datetime.now(UTC)
     transaction.warnings.extend(_rotation_warnings(old, (settings | changes)["expires_at"], now, overlap))
     ending = {"expires_at": min(now + overlap, old.expires_at or now + overlap)} if overlap else {"revoked_at": now}
@@ -101,7 +103,9 @@ def show_key(key: Key) -> dict[str, Any]:
     return {name: fields[name] for name in KEY_COLUMNS}
 
 
-def _create(transaction: AdminTransaction, seat: Seat, settings: dict[str, Any]) -> NewKey:
+def _create(transaction: AdminTransaction, seat: Seat, settings: dict[str, Any], personal: bool = False) -> NewKey:
+    if personal or (transaction.operator and transaction.operator.seat_id == seat.id):
+        settings = settings | {"personal": True}
     new = keys.create_key(transaction.connection, seat, transaction.make_secret(KEY_PREFIX), **settings)
     defaults = asdict(KeyRules()) | {"capture": False}
     transaction.audit("key.create", new.id, defaults, {"seat": seat.name, **settings}, seat.team_id)

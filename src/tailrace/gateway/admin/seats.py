@@ -13,6 +13,7 @@ from tailrace.gateway.accounts.limits.spending import Load, SeatSpending, descri
 from tailrace.gateway.accounts.names import checked_name
 from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat
+from tailrace.gateway.accounts.sign_on.people import delete_person, person_with_seat
 from tailrace.gateway.accounts.teams import Team, find_team, team_with_id
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, Readers, read_fields, read_text
@@ -127,9 +128,13 @@ def delete_seat(transaction: AdminTransaction, name: str, given: Given) -> tuple
             f"seat {seat.name} has had keys; suspend it, or delete it with --revoke-keys or ?revoke_keys=true, "
             "which revokes them for good and keeps its records"
         )
+    if person := person_with_seat(connection, seat.id):
+        delete_person(connection, person)
+        transaction.audit("person.remove", person.name, {"seat": seat.name}, {"seat": None}, seat.team_id)
+        transaction.warnings.append(f"{person.name} is signed out, and gets a new seat by signing in again.")
     kept_as = None
     if keys:
-        _revoke(transaction, seat, keys)
+        revoke_keys(transaction, seat, keys)
         kept_as = seats.mark_deleted(connection, seat).name
     else:
         seats.delete_seat(connection, seat)
@@ -146,7 +151,7 @@ def _fields_of(seat: Seat) -> dict[str, Any]:
     return {"team": seat.team_name, **asdict(seat.limits)}
 
 
-def _revoke(transaction: AdminTransaction, seat: Seat, keys: list[Key]) -> None:
+def revoke_keys(transaction: AdminTransaction, seat: Seat, keys: list[Key]) -> None:
     now = datetime.now(UTC)
     for key in keys:
         if not key.revoked_at:

@@ -94,11 +94,11 @@ def working_token_among(presented: Collection[str], connection: sa.Connection) -
     return next((token for row in rows if row and (token := _token_in(row)).works), None)
 
 
-def begin_session(connection: sa.Connection, token_id: str) -> str:
-    """Return the session's secret. It works for `SESSION_LIFETIME`, or until its admin token stops working."""
+def begin_session(connection: sa.Connection, **owner: str) -> str:
+    """Return the session's secret. It works for `SESSION_LIFETIME`, while its `token_id` or `person_id` has access."""
     now, secret = datetime.now(UTC), new_secret("tr_session_")
     connection.execute(console_sessions.delete().where(console_sessions.c.expires_at <= now))
-    row = {"digest": digest_of(secret), "token_id": token_id, "expires_at": now + SESSION_LIFETIME}
+    row = {"digest": digest_of(secret), **owner, "expires_at": now + SESSION_LIFETIME}
     connection.execute(console_sessions.insert(), row)
     return secret
 

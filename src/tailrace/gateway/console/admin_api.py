@@ -13,6 +13,7 @@ from tailrace.gateway.accounts.keys import find_key
 from tailrace.gateway.accounts.limits.admission import Admission
 from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat, find_seat, list_seats
+from tailrace.gateway.accounts.sign_on.people import list_people
 from tailrace.gateway.accounts.teams import Team
 from tailrace.gateway.admin import captures, keys, reports, seats, teams, tokens
 from tailrace.gateway.admin.access.audit_search import (
@@ -44,6 +45,7 @@ from tailrace.gateway.ledger.reading.reports import pruned_within
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
+from tailrace.gateway.sign_on import people
 from tailrace.gateway.store.database import Store
 from tailrace.problems import BadInput
 from tailrace.protocol.gateway_headers import STREAM_ID
@@ -92,6 +94,9 @@ class AdminAPI:
             ("GET", "/tokens", self._tokens),
             ("POST", "/tokens", self._create_token),
             ("POST", "/tokens/{id}/revoke", self._revoke_token),
+            ("GET", "/people", self._people),
+            ("POST", "/people/{id:[^/]+}/sign-out", self._sign_out_person),
+            ("DELETE", "/people/{id:[^/]+}", self._remove_person),
             ("GET", "/audit", self._audit),
             ("GET", "/audit.{format:csv|json}", self._export_audit),
         ]
@@ -239,6 +244,23 @@ class AdminAPI:
         return encoded_response(
             tokens.show_admin_token(await self._run_without_fields(request, tokens.revoke_admin_token))
         )
+
+    @needs(Permission.MANAGE_ACCESS)
+    async def _people(self, request: web.Request) -> web.Response:
+        page, _ = paged_query_of(request)
+        return await self._report(
+            lambda connection: page_of(list_people(connection, page), partial(people.show_person, connection))
+        )
+
+    @needs(Permission.MANAGE_ACCESS)
+    async def _sign_out_person(self, request: web.Request) -> web.Response:
+        person = await self._run_without_fields(request, people.sign_out_person)
+        return _with_warnings(request, await self._store.report(partial(people.show_person, person=person)))
+
+    @needs(Permission.MANAGE_ACCESS)
+    async def _remove_person(self, request: web.Request) -> web.Response:
+        person = await self._run_without_fields(request, people.remove_person)
+        return _with_warnings(request, {"id": person.id, "name": person.name, "seat": person.seat})
 
     @needs(Permission.READ_AUDIT)
     async def _audit(self, request: web.Request) -> web.Response:

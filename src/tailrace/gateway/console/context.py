@@ -23,6 +23,7 @@ from tailrace.gateway.console.formats import FILTERS
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
+from tailrace.gateway.sign_on.service import CurrentSignOn
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.upstream.rate_limits import RateLimits
 from tailrace.problems import BadInput, BadValue, Conflict, Forbidden, NotFound, Problem
@@ -70,6 +71,7 @@ class ConsoleContext:
     health: UpstreamHealth
     rate_limits: RateLimits
     demo: Demo | None
+    sign_on: CurrentSignOn
 
     @property
     def settings(self) -> Settings:
@@ -78,6 +80,10 @@ class ConsoleContext:
     @property
     def prices(self) -> Prices:
         return self.configuration.now.prices
+
+    @property
+    def is_public_over_https(self) -> bool:
+        return str(self.settings.public_url).startswith("https:")
 
     @property
     def example_model(self) -> str:

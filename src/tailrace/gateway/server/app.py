@@ -12,6 +12,7 @@ from tailrace.gateway.accounts.limits.admission import Admission
 from tailrace.gateway.admin.seat_rules import save_seat_rules
 from tailrace.gateway.api.browsers import serve_browsers
 from tailrace.gateway.api.error_envelope import in_error_envelope
+from tailrace.gateway.api.logins import LoginRoutes
 from tailrace.gateway.api.pending import add_rate_limit_headers
 from tailrace.gateway.api.resources.batches import BatchRoutes
 from tailrace.gateway.api.routes import Routes
@@ -37,6 +38,8 @@ from tailrace.gateway.server.reload import ConfigurationSource, Reloader
 from tailrace.gateway.server.stores import SharedStores, open_shared_stores
 from tailrace.gateway.server.telemetry import Telemetry, running_telemetry
 from tailrace.gateway.settings.current import Configuration, Current
+from tailrace.gateway.sign_on.checks import Checks
+from tailrace.gateway.sign_on.service import CurrentSignOn
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.streams.log import StreamLog
 from tailrace.gateway.telemetry.node_health import NodeHealth, readiness_route
@@ -86,7 +89,10 @@ async def serving(
         batch_metering = await start(BatchMetering(services, batch_accounting))
         await start(running_jobs(Job(batch_accounting.write_kept), Job(batch_metering.poll_next)))
 
-        app = _build_app(configuration, services, telemetry, partial(_node_health, services, shared), demo)
+        sign_on = CurrentSignOn(configuration, store)
+        await start(running_jobs(Job(Checks(sign_on, store).check_due)))
+
+        app = _build_app(configuration, services, telemetry, partial(_node_health, services, shared), demo, sign_on)
         reloader = Reloader(source, configuration, services, telemetry.metrics, shared.node)
         app.add_routes([reloader.route()])
         app.add_routes(BatchRoutes(services, batch_accounting, batch_metering).table())
@@ -122,6 +128,7 @@ def _build_app(
     telemetry: Telemetry,
     node_health: Callable[[], NodeHealth],
     demo: Demo | None,
+    sign_on: CurrentSignOn,
 ) -> web.Application:
     store, ledger = services.now.store, services.now.ledger
     health, rate_limits = services.now.upstreams.shared.health, services.now.upstreams.rate_limits
@@ -129,7 +136,10 @@ def _build_app(
     app.on_response_prepare.extend([add_request_id, add_rate_limit_headers])
     app.add_routes(Routes(services).table())
     app.add_routes(AdminAPI(configuration, store, services.now.admission, ledger).table())
+    app.add_routes(LoginRoutes(sign_on, store).table())
     serve_browsers(app, configuration)
-    app.add_subapp("/console", console_app(ConsoleContext(configuration, store, ledger, health, rate_limits, demo)))
+    app.add_subapp(
+        "/console", console_app(ConsoleContext(configuration, store, ledger, health, rate_limits, demo, sign_on))
+    )
     app.add_routes([*telemetry.routes(store, node_health, rate_limits), readiness_route(node_health, store)])
     return app

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from tailrace.credentials.access import Access
 from tailrace.gateway.http.certificate import load_certificate
+from tailrace.gateway.server.sign_on import provider_access
 from tailrace.gateway.server.telemetry import import_traces
-from tailrace.gateway.server.upstreams import check_webhook_proxy, credentials_file_faults, upstreams_from
+from tailrace.gateway.server.upstreams import check_proxy_for, credentials_file_faults, upstreams_from
 from tailrace.gateway.settings.changes import digests_of_files
 from tailrace.gateway.settings.current import Configuration
 from tailrace.gateway.settings.schema import Settings
@@ -17,7 +18,8 @@ from tailrace.hosting import check_host
 
 def read_configuration(settings: Settings, file: Path | None, upstreams: list[Access] | None = None) -> Configuration:
     """Whatever is wrong with a setting must raise BadInput here, since putting the result in force may not fail."""
-    check_webhook_proxy(settings)
+    if settings.budget_webhook:
+        check_proxy_for(settings.budget_webhook, "budget_webhook")
     return Configuration(
         settings,
         file_digests=digests_of_files(settings),
@@ -25,6 +27,7 @@ def read_configuration(settings: Settings, file: Path | None, upstreams: list[Ac
         prices=settings.prices(),
         certificate=load_certificate(settings),
         faults=credentials_file_faults(settings, file),
+        provider=provider_access(settings),
     )
 
 

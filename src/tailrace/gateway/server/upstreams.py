@@ -30,13 +30,12 @@ def upstream_from(settings: Settings, number: int, file: Path | None) -> Access:
     return access
 
 
-def check_webhook_proxy(settings: Settings) -> None:
-    """A mistake would otherwise show only when the first alert is lost."""
-    if webhook := settings.budget_webhook:
-        try:
-            _refuse_socks(proxy_for(webhook), "budget_webhook", f"{URL(webhook).scheme.upper()}_PROXY")
-        except ValueError as error:
-            raise BadInput(str(error)) from error
+def check_proxy_for(url: str, setting: str, own: ProxyURL | None = None) -> None:
+    """A mistake would otherwise show only when the first call fails."""
+    try:
+        _refuse_socks(proxy_for(url, own), setting, "its place" if own else f"{URL(url).scheme.upper()}_PROXY")
+    except ValueError as error:
+        raise BadInput(str(error)) from error
 
 
 def _refuse_socks(proxy: ProxyURL | None, what: str, setting: str) -> None:

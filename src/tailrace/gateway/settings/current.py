@@ -13,6 +13,7 @@ from tailrace.billing.metering.upstream_pricing import UpstreamPricing
 from tailrace.billing.prices.price_list import Prices
 from tailrace.credentials.access import Access
 from tailrace.gateway.settings.schema import Settings
+from tailrace.gateway.settings.sign_on import ProviderAccess
 
 NEED_RESTART = (
     "host",
@@ -47,6 +48,8 @@ class Configuration:
     """By the name of the setting that names each file."""
     faults: Sequence[str] = ()
     """What keeps an upstream from working but does not stop a start. A reload may not add to these."""
+    provider: ProviderAccess | None = None
+    """It is None without single sign-on."""
 
     def remarks(self) -> list[str]:
         return [*self.faults, *(remark for upstream in self.settings.upstreams for remark in upstream.remarks())]

@@ -13,16 +13,19 @@ from tailrace.config.read_upstream import normalise_upstream
 from tailrace.config.values import read_repeatable_tools, read_switch, read_value
 from tailrace.gateway.settings.models import read_aliases, read_fallbacks, read_retirements
 from tailrace.gateway.settings.schema import Settings
+from tailrace.gateway.settings.sign_on import read_groups, read_parameters
 from tailrace.problems import BadInput
 from tailrace.recovery.policy import Mode
 from tailrace.toml_file import in_home, read_toml
 from tailrace.user_input import split_list
 
 _DEFAULT_FILE = Path("tailrace.toml")
-_MODEL_TABLES = {
+_TABLES = {
     "model_aliases": read_aliases,
     "model_fallbacks": read_fallbacks,
     "model_retirements": read_retirements,
+    "sso_groups": read_groups,
+    "sso_parameters": read_parameters,
 }
 
 
@@ -121,7 +124,7 @@ def _from_file(file: Path | None) -> dict[str, Any]:
     if "upstream" in written and "upstreams" in written:
         raise BadInput(f"{file}: upstream and [[upstreams]] are both set; keep one")
     values = _checked(written, str(file))
-    for name in values.keys() & {"data_dir", "prices_file", "tls_cert", "tls_key", "api_key_file"}:
+    for name in [name for name, value in values.items() if isinstance(value, Path)]:
         # The gateway and the commands must find the same files, whichever folder each is run from.
         values[name] = in_home(file).parent / values[name]
     for upstream in values.get("upstreams", ()):
@@ -149,15 +152,17 @@ def _normalised(name: str, value: Any) -> Any:
             case "log_format", _:
                 if (value := str(value).strip().lower()) not in ("text", "json"):
                     raise ValueError("expected text or json")
-            case "refuse_unknown_seats" | "void_thinking" | "decline_threads", _:
+            case "refuse_unknown_seats" | "void_thinking" | "decline_threads" | "sso_trust_names", _:
                 return read_switch(value)
             case "repeatable_tools", _:
                 return read_repeatable_tools(value)
-            case "prefill_models" | "allowed_origins", str():
+            case "prefill_models" | "allowed_origins" | "sso_scopes", str():
                 return split_list(value)
-            case _ if name in _MODEL_TABLES:
+            case "sso_client_id" | "sso_client_secret" | "sso_groups_claim" | "sso_name_claim", str() | int():
+                return str(value).strip()
+            case _ if name in _TABLES:
                 _check_holds_no_setting(value)
-                return _MODEL_TABLES[name](value)
+                return _TABLES[name](value)
             case "upstreams", list():
                 return [normalise_upstream(item) if isinstance(item, dict) else item for item in value]
     except ValueError as error:
@@ -166,7 +171,7 @@ def _normalised(name: str, value: Any) -> Any:
 
 
 def _check_holds_no_setting(table: Any) -> None:
-    """A line that is added at the end of the file lands in its last table, where it would pass for a model's name."""
+    """A line that is added at the end of the file lands in its last table, where it would pass for a name."""
     for name, value in table.items() if isinstance(table, dict) else ():
         if name in Settings.__struct_fields__:
             raise ValueError(f"{name} is a setting, and belongs above the first line in brackets")

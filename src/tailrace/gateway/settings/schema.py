@@ -11,6 +11,7 @@ import platformdirs
 
 from tailrace.billing.prices.price_list import Prices
 from tailrace.billing.prices.rates import USUAL_FALLBACK, FallbackPrice
+from tailrace.config.proxies import ProxyURL
 from tailrace.config.upstream import Name, UpstreamSettings, check_unique_names
 from tailrace.config.values import (
     BaseURL,
@@ -25,6 +26,7 @@ from tailrace.config.values import (
     WebOrigin,
 )
 from tailrace.gateway.settings.models import ModelAliases
+from tailrace.gateway.settings.sign_on import GroupRule, IssuerURL
 from tailrace.platforms.catalog import PLATFORMS
 from tailrace.problems import BadInput
 from tailrace.protocol.wire.sse import DEFAULT_MAX_EVENT_SIZE
@@ -93,6 +95,22 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     refuse_unknown_seats: bool = False
     refuse_unknown_objects: bool = False
     budget_webhook: WebhookURL | None = None
+    sso_issuer: IssuerURL | None = None
+    sso_client_id: Name | None = None
+    sso_client_secret: str | None = None
+    sso_client_secret_file: Path | None = None
+    sso_groups: dict[str, GroupRule] = {}
+    sso_groups_claim: Name = "groups"
+    sso_name_claim: Name = "email"
+    sso_trust_names: bool = False
+    sso_scopes: tuple[Name, ...] = ()
+    sso_parameters: dict[str, str] = {}
+    sso_proxy: ProxyURL | None = None
+    sso_ca_file: Path | None = None
+    sso_storage_key: Annotated[str, msgspec.Meta(min_length=32)] | None = None
+    sso_access_timeout: Seconds = Seconds(3600)
+    login_lifetime: Seconds = Seconds(30 * 86400)
+    login_key_lifetime: Seconds = Seconds(900)
     log_format: Literal["text", "json"] = "text"
     otlp_endpoint: WebhookURL | None = None
 
@@ -128,6 +146,5 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def for_demo(self) -> "Settings":
         """Return these settings with a separate data folder, so that a demo never touches real keys or records."""
-        return msgspec.structs.replace(
-            self, data_dir=self.data_dir / "demo", database_url=None, redis_url=None, upstreams=(), api_key_file=None
-        )
+        unset = dict.fromkeys(("database_url", "redis_url", "api_key_file", "sso_issuer", "sso_client_id"))
+        return msgspec.structs.replace(self, data_dir=self.data_dir / "demo", upstreams=(), sso_groups={}, **unset)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tailrace.protocol.message.usage import Tokens
 
-REVISION = "0017"
+REVISION = "0018"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """These columns hold exact decimals as text. They are null in a record from before requests were priced."""
@@ -120,6 +120,7 @@ keys = sa.Table(
     sa.Column("void_thinking", sa.Boolean),
     sa.Column("user_turn", sa.Boolean),
     sa.Column("decline_threads", sa.Boolean),
+    sa.Column("personal", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("end_user", sa.Text),
     sa.Column("tags", sa.JSON, nullable=False, server_default="{}"),
 )
@@ -255,8 +256,50 @@ console_sessions = sa.Table(
     "console_sessions",
     metadata,
     sa.Column("digest", sa.Text, primary_key=True),
-    sa.Column("token_id", sa.ForeignKey("admin_tokens.id"), nullable=False),
+    sa.Column("token_id", sa.ForeignKey("admin_tokens.id")),
     sa.Column("expires_at", UTCDateTime, nullable=False),
+    sa.Column("person_id", sa.Text),
+)
+"""A session has either an admin token or a person."""
+
+people = sa.Table(
+    "people",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("issuer", sa.Text, nullable=False),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("seat_id", sa.ForeignKey("seats.id"), nullable=False, unique=True),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("led_team_ids", sa.JSON, nullable=False),
+    sa.Column("groups", sa.JSON, nullable=False),
+    sa.Column("created_at", UTCDateTime, nullable=False),
+    sa.Column("signed_in_at", UTCDateTime, nullable=False),
+    sa.Column("accepted_until", UTCDateTime, nullable=False),
+    sa.Column("refresh_token", sa.Text),
+    sa.Column("check_at", UTCDateTime, index=True),
+    sa.Column("problem", sa.Text),
+    sa.Column("wrong_codes", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("wrong_codes_until", UTCDateTime),
+    sa.UniqueConstraint("issuer", "subject"),
+)
+
+pending_logins = sa.Table(
+    "pending_logins",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("hint", sa.Text, nullable=False),
+    sa.Column("code", sa.Text, nullable=False, unique=True),
+    sa.Column("machine", sa.Text, nullable=False),
+    sa.Column("expires_at", UTCDateTime, nullable=False),
+)
+
+login_keys = sa.Table(
+    "login_keys",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("key_id", sa.ForeignKey("keys.id"), nullable=False, index=True),
+    sa.Column("expires_at", UTCDateTime, nullable=False, index=True),
 )
 
 console_forms = sa.Table(
