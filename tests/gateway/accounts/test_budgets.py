@@ -47,7 +47,7 @@ def held_back(tmp_path_factory):
 def test_of_60_at_once_as_many_get_in_as_the_budget_covers(held_back):
     admin, upstream = held_back
     # One costs 0.010024.
-    seat = admin.seat(budget_usd="0.051")
+    seat = admin.seat(budget_usd="0.051", budget_rule="loose")
     answers = all_at_once(seat, upstream, 60, max_tokens=1000)
     assert sorted(answer.status for answer in answers) == [200] * 5 + [402] * 55
     assert seat.usage("spent_usd", "held_usd", "running") == ("0.05012", "0", 0)
@@ -57,12 +57,12 @@ def test_of_60_at_once_as_many_get_in_as_the_budget_covers(held_back):
 def test_20_claude_code_calls_at_once_all_fit_in_25_dollars(held_back):
     admin, upstream = held_back
     like_claude_code = {"model": "claude-opus-5-6", "max_tokens": 128_000, "system": "You are an agent. " * 2800}
-    answers = all_at_once(admin.seat(budget_usd="$25"), upstream, 20, **like_claude_code)
+    answers = all_at_once(admin.seat(budget_usd="$25", budget_rule="loose"), upstream, 20, **like_claude_code)
     assert [answer.status for answer in answers] == [200] * 20
 
 
 def test_the_refusal_says_what_is_spent_and_held_and_when_it_resets(admin, upstream):
-    seat = admin.seat(budget_usd="1", period="day")
+    seat = admin.seat(budget_usd="1", period="day", budget_rule="loose")
     upstream.queue(costing("0.95"), STALLING)
     seat.ask()
     tomorrow = f"{datetime.now(UTC) + timedelta(days=1):%Y-%m-%d}"
@@ -115,7 +115,7 @@ def test_a_hold_covers_the_input_and_every_model_named(admin, budget, fields, st
 
 
 def test_a_hold_grows_with_its_stream_which_is_never_cut_for_it(admin, upstream):
-    seat = admin.seat(budget_usd="0.2")
+    seat = admin.seat(budget_usd="0.2", budget_rule="loose")
     body = start() + open_block() + text("x" * 75_000) + close_block() + end(output_tokens=26_000) + STOP
     upstream.queue(Reply(body=body, fault="stall@2,stall@3"))
     with seat.open(max_tokens=64_000) as live:
@@ -130,7 +130,7 @@ def test_a_hold_grows_with_its_stream_which_is_never_cut_for_it(admin, upstream)
 
 
 def test_a_hold_shrinks_once_the_input_turns_out_to_be_cached(admin, upstream):
-    seat = admin.seat(budget_usd="1")
+    seat = admin.seat(budget_usd="1", budget_rule="loose")
     cached = start(usage={"input_tokens": 0, "cache_read_input_tokens": 100_000, "output_tokens": 0})
     upstream.queue(Reply(body=cached + end() + STOP, fault="wait,stall@1"))
     with ThreadPoolExecutor() as pool:
@@ -188,7 +188,7 @@ def test_a_budget_counts_what_was_spent_and_begun_before_it_was_set(admin, upstr
     upstream.queue(costing("0.5"), STALLING)
     seat.ask()
     with seat.open():
-        seat.change(budget_usd="0.55")
+        seat.change(budget_usd="0.55", budget_rule="loose")
         assert seat.ask().status == 402
 
 

@@ -47,7 +47,9 @@ def test_each_threshold_is_told_once_through_a_failure_and_a_restart(tmp_path, u
     assert hook.taken[0] == {
         "id": ANY,
         "type": "budget_threshold",
+        "level": "seat",
         "seat": "<!channel>",
+        "team": None,
         "percent": 80,
         "budget_usd": "10",
         "spent_usd": "8",

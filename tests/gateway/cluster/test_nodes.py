@@ -197,7 +197,7 @@ def test_a_seats_limits_hold_across_nodes(cluster):
         return seat, Counter(answer.result() for answer in answers)
 
     with cluster() as it:
-        seat, statuses = all_at_once(60, budget_usd="0.051")
+        seat, statuses = all_at_once(60, budget_usd="0.051", budget_rule="loose")
         assert statuses == {200: 5, 402: 55}
         assert seat.usage("spent_usd", "held_usd", "running") == ("0.0501", "0", 0)
         assert all_at_once(20, concurrency=5)[1] == all_at_once(20, rpm=5)[1] == {200: 5, 429: 15}

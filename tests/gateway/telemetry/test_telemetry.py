@@ -59,6 +59,7 @@ SPEND_LIMIT = APIError.new(400, "No more this month.", details={"error_code": "e
 CACHED = start(usage=USAGE) + open_block() + text("Hel") + text("lo") + close_block() + end() + STOP
 HEALTH_GAUGES = [
     "tailrace_open_streams",
+    "tailrace_waiting_requests",
     "tailrace_readers",
     "tailrace_unwritten_records",
     "tailrace_database_up",

@@ -59,6 +59,10 @@ class Meter:
     def has_output(self) -> bool:
         return self._had_output or self._unreported.output_bytes > 0
 
+    @property
+    def input_is_reported(self) -> bool:
+        return prompt_size(self._reported) > 0
+
     def progress(self) -> object:
         """A value that changes whenever `reading` would, and is cheaper to make."""
         return self.status, self.ending, self._other_events, self._unreported.bytes_so_far()

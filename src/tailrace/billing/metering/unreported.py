@@ -26,6 +26,14 @@ TOKENS_PER_ADVICE = 1500
 _ATTACHMENT = re.compile(rb'"data": ?"[A-Za-z0-9+/]{64}[^"]*+')
 
 
+def text_and_attachments(body: RequestBody) -> tuple[int, int]:
+    """The request's bytes of text, and its number of attachments."""
+    # `find` gets through a body with no attachment several times as fast as the pattern does.
+    first = body.data.find(b'"data":')
+    sizes = [] if first < 0 else [one.end() - one.start() for one in _ATTACHMENT.finditer(body.data, first)]
+    return len(body.data) - sum(sizes), len(sizes)
+
+
 class Unreported:
     def __init__(self, body: RequestBody) -> None:
         self.output_bytes = 0
@@ -40,11 +48,7 @@ class Unreported:
 
     @cached_property
     def _prompt(self) -> tuple[int, int]:
-        """The request's bytes of text, and its number of attachments."""
-        # `find` gets through a body with no attachment several times as fast as the pattern does.
-        first = self._body.data.find(b'"data":')
-        sizes = [] if first < 0 else [one.end() - one.start() for one in _ATTACHMENT.finditer(self._body.data, first)]
-        return len(self._body.data) - sum(sizes), len(sizes)
+        return text_and_attachments(self._body)
 
     @cached_property
     def unseen_searches(self) -> int:

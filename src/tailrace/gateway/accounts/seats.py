@@ -6,7 +6,7 @@ import msgspec
 import sqlalchemy as sa
 
 from tailrace.gateway.accounts import names
-from tailrace.gateway.accounts.limits.seat_limits import Limits
+from tailrace.gateway.accounts.limits.seat_limits import Limits, TeamLimits
 from tailrace.gateway.accounts.teams import TEAM_COLUMNS, Team, team_in
 from tailrace.gateway.store.paging import Listing, Page, Row
 from tailrace.gateway.store.scope import EVERYTHING, Scope
@@ -37,6 +37,11 @@ class Seat(msgspec.Struct, frozen=True):
 
     def is_in(self, scope: Scope) -> bool:
         return scope.has(self.team_id, self.id)
+
+    @property
+    def model_lists(self) -> list[TeamLimits]:
+        """Its own limits and its team's, where they list models. A model must be in each of those lists."""
+        return [limits for limits in (self.limits, self.team and self.team.limits) if limits and limits.models]
 
 
 def create_seat(connection: sa.Connection, typed_name: str) -> Seat:

@@ -7,8 +7,8 @@ import msgspec
 from aiohttp import web
 
 from tailrace.gateway.accounts.keys import Key
-from tailrace.gateway.accounts.limits.seat_limits import Limits
 from tailrace.gateway.accounts.principal import Principal
+from tailrace.gateway.accounts.seats import Seat
 from tailrace.gateway.http.requests import Limit, read_body
 from tailrace.gateway.settings.schema import Settings
 from tailrace.platforms.call import Call
@@ -66,14 +66,15 @@ def attribution_for(request: web.Request, principal: Principal) -> Attribution:
         raise APIError.new(400, f"{TAGS}: {error}, with those that the key or the token fixes") from None
 
 
-def fallbacks_for(model: str, principal: Principal, limits: Limits, settings: Settings) -> tuple[str, ...]:
-    """Return the operator's fallbacks for the model, less those that the seat or the token may not use."""
+def fallbacks_for(model: str, principal: Principal, seat: Seat, settings: Settings) -> tuple[str, ...]:
+    """Return the operator's fallbacks for the model, less those that the seat, its team or the token may not use."""
     if not (listed := entry_for(model, settings.model_fallbacks)):
         return ()
     resolve = partial(settings.model_aliases.resolve, principal.key.seat)
     models = dict.fromkeys(map(resolve, listed))
     allowed = {*map(resolve, principal.token.permissions.models or ())} if principal.token else models
-    return tuple(name for name in models if name in allowed and limits.allows(name) and not is_among(model, [name]))
+    others = (name for name in models if name in allowed and not is_among(model, [name]))
+    return tuple(name for name in others if all(limits.allows(name) for limits in seat.model_lists))
 
 
 def check_thread(body: RequestBody, key: Key, settings: Settings) -> None:

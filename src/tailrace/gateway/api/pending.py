@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from time import monotonic
 from typing import Self
 
 from aiohttp import web
@@ -56,7 +57,7 @@ class PendingRequest:
         self.accounting = RequestAccounting(
             self.record, principal.spending, services.admission, self._ledger, by_token=by_token
         )
-        self.account = self.accounting.account
+        self.claim = self.accounting.claim
         self._relay: Relay | None = None
         self._committed = self._withdrawn = self._abandoned = False
 
@@ -101,11 +102,12 @@ class PendingRequest:
         if token:
             check_start(token.permissions, message.requested_model, message.body)
         check_thread(message.body, key, services.settings)
-        await services.admission.refresh(self.account)
+        await services.admission.accounts.refresh([self.claim.seat])
+        seat = self.claim.seat.spending.seat
         policy = services.policy_for(key, message.mode, rewind=message.rewind)
-        limits = await services.limits_for(message.body, key.seat_id, self.account.limits)
+        limits = await services.limits_for(message.body, key.seat_id, seat.limits)
         call, body = call_for(self.request), message.body
-        fallbacks = fallbacks_for(body.model, self.principal, limits, services.settings)
+        fallbacks = fallbacks_for(body.model, self.principal, seat, services.settings)
         is_aliased = body.model != message.requested_model
         plan = services.plan_relay(call, body, policy, key, limits, fallbacks, is_aliased=is_aliased)
         if self._relays.stopping:
@@ -113,8 +115,9 @@ class PendingRequest:
         return plan
 
     async def admit(self, plan: RelayPlan) -> None:
-        """Take a slot and a part of the budget from the seat, or raise a Refusal."""
-        if refusal := await self._ask_seat(partial(self.accounting.admit, plan.recovery.attempt)):
+        """Take a slot and a part of each budget, or raise a Refusal. This may wait for running requests to end."""
+        deadline = monotonic() + self._services.settings.budget_wait
+        if refusal := await self._ask_seat(partial(self.accounting.admit, plan.recovery.attempt, deadline)):
             raise refusal
 
     async def open_record(self, plan: RelayPlan) -> None:
@@ -146,8 +149,8 @@ class PendingRequest:
         refusal = await ask()
         # The public holds browser tokens, and is not told how busy the application is.
         if not self.principal.token:
-            self.request[_ACCOUNT] = self.account
-        return await ask() if refusal and await self._relays.wait_for_abandoned(self.account.holds) else refusal
+            self.request[_ACCOUNT] = self.claim.seat
+        return await ask() if refusal and await self._relays.wait_for_abandoned(self.claim.seat.holds) else refusal
 
     async def _refuse(self, cause: _Refused) -> Refusal:
         """Record the refusal, and return it as the caller is to get it."""

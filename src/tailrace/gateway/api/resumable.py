@@ -5,7 +5,7 @@ A repeat costs nothing, so it has no record and no limit applies to it.
 
 import asyncio
 
-from tailrace.gateway.accounts.limits.account import Account
+from tailrace.gateway.accounts.limits.claim import Claim
 from tailrace.gateway.accounts.limits.refusals import Refusal
 from tailrace.gateway.api.message_request import MessageRequest, body_limit_of, idempotency_key_in, wants_resumable
 from tailrace.gateway.api.pending import PendingRequest
@@ -41,7 +41,7 @@ async def start_resumable(
         try:
             await pending.admit(plan)
         except Refusal:
-            if repeated := await _find_repeated_on_any_node(identity, pending.account, streams):
+            if repeated := await _find_repeated_on_any_node(identity, pending.claim, streams):
                 return repeated
             raise
         await pending.open_record(plan)
@@ -60,8 +60,10 @@ async def start_resumable(
     try:
         await asyncio.wait([starting])
     except asyncio.CancelledError:
+        if pending.claim.is_waiting:
+            starting.cancel()
         # The caller never got the stream's id. Only with an idempotency key can it come back.
-        if not identity.idempotency_digest:
+        elif not identity.idempotency_digest:
             pending.abandon()
         await starting
         raise
@@ -75,7 +77,7 @@ async def follow_repeat(pending: PendingRequest, services: Services, *, or_raise
         raise or_raise
     identity = principal.stream_identity(pending.id, idempotency_key_in(request), b"")
     async with streams.lock_for(identity):
-        stream = await _find_repeated_on_any_node(identity, pending.account, streams)
+        stream = await _find_repeated_on_any_node(identity, pending.claim, streams)
     if stream is None:
         raise or_raise
     position = position_in(request)
@@ -103,10 +105,10 @@ def _request_to_store(pending: PendingRequest, message: MessageRequest, plan: Re
     return stored.encode()
 
 
-async def _find_repeated_on_any_node(identity: StreamIdentity, account: Account, streams: StreamLog) -> Stream | None:
+async def _find_repeated_on_any_node(identity: StreamIdentity, claim: Claim, streams: StreamLog) -> Stream | None:
     """The request that fills a seat may be the one that is repeated, just admitted by another node."""
     stream = await streams.find_repeated(identity)
-    if identity.idempotency_digest and account.remote_load.running and not stream:
+    if identity.idempotency_digest and not stream and any(one.remote_load.running for one in claim.accounts):
         await asyncio.sleep(_SECONDS_TO_CLAIM)
         return await streams.find_repeated(identity)
     return stream

@@ -75,16 +75,16 @@ class Routes:
 
     async def _usage(self, request: web.Request) -> web.Response:
         principal = await self._authenticator.check_key(credentials_in(request))
-        account = self._admission.account(principal.spending)
+        account = self._admission.accounts.of_seat(principal.spending)
         await self._relays.wait_for_abandoned(account.holds)
         page, query = paged_query_of(request, "by", "since", "until")
         by = read_grouping(query.pop("by")) if "by" in query else None
-        await self._admission.refresh_with_other_nodes(account)
+        budgets = await self._admission.budgets_of(principal.spending, principal.attribution.end_user)
         spending = account.spending_in_all
         state = describe(spending, account.load())
         selection = replace(read_period(query or {"since": spending.period_start}), seat_id=spending.seat.id)
         report = await self._store.report(lambda connection: usage_report(connection, selection, by, page))
-        return encoded_response({"seat": spending.seat.name, **state, **report})
+        return encoded_response({"seat": spending.seat.name, **state, "budgets": budgets, **report})
 
     async def _health(self, _: web.Request) -> web.Response:
         return encoded_response({"status": "ok"})

@@ -1,4 +1,4 @@
-"""Keeps a batch's records, its hold on the seat's budget and the telemetry in step."""
+"""Keeps a batch's records, its hold on each budget and the telemetry in step."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -6,11 +6,15 @@ from decimal import Decimal
 from functools import partial
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
-from tailrace.billing.prices.money import total
+from tailrace.billing.prices.money import ZERO
+from tailrace.gateway.accounts.limits.account import AnyAccount
 from tailrace.gateway.accounts.limits.admission import Admission
-from tailrace.gateway.accounts.limits.refusals import Refusal, over_budget
-from tailrace.gateway.accounts.limits.spending import SeatSpending
+from tailrace.gateway.accounts.limits.budget_rules import refusal_of_batch
+from tailrace.gateway.accounts.limits.claim import refusal_if_used_up
+from tailrace.gateway.accounts.limits.refusals import Refusal
+from tailrace.gateway.accounts.limits.spending import SeatSpending, read_spending
 from tailrace.gateway.accounts.seats import seat_with_id
 from tailrace.gateway.batches import rows
 from tailrace.gateway.ledger.record import Record
@@ -27,31 +31,39 @@ class BatchAccounting:
         self._store, self._admission, self._node, self._report = store, admission, node, report
         self._unwritten: dict[str, Callable[[], Awaitable[None]]] = {}
 
-    async def admit(self, record: Record, seat_id: int, amount: Decimal) -> None:
-        """Hold that much of the seat's budget and commit the record, or raise a Refusal."""
-        (load,) = await self._admission.loads_of([seat_id])
+    async def refusal_if_used_up(self, record: Record, seat: SeatSpending) -> Refusal | None:
+        return refusal_if_used_up(await self._accounts_of(record, seat), with_figures=True)
 
-        def check_and_hold(connection: sa.Connection) -> Refusal | None:
-            spending = _spending_of(seat_id, connection)
-            budget, taken = spending.seat.limits.budget, total([spending.spent, spending.held_by_batches, load.held])
-            if budget is not None and (spending.spent >= budget or amount > budget - taken):
-                return over_budget(spending, load.held, amount, with_figures=True)
-            rows.hold(connection, record, seat_id, self._node, amount)
-            return None
+    async def admit(self, record: Record, seat: SeatSpending, amount: Decimal) -> None:
+        """Hold that much of each budget and commit the record, or raise a Refusal. After one, call `give_up`."""
+        accounts = await self._accounts_of(record, seat)
+        await self._admission.refresh_with_other_nodes(accounts)
+        held = {account.spending.spender: account.load().held for account in accounts}
+
+        def check_and_hold(connection: sa.Connection) -> None:
+            for spender, held_by_requests in held.items():
+                if refusal := refusal_of_batch(read_spending(connection, spender), held_by_requests, amount):
+                    raise refusal
+            rows.hold(connection, record, seat.seat.id, self._node, amount)
 
         # Writes take turns on all nodes, so two batches cannot be given the same dollars.
-        if refusal := await self._store.write(check_and_hold):
-            raise refusal
-        await self._refresh(seat_id)
+        await self._store.write(check_and_hold)
+        await self._share(record, seat.seat.id)
+        # Requests that were admitted meanwhile did not know of this hold. All later ones do.
+        for account in (one for one in accounts if one.limits.is_strict):
+            now = account.spending_in_all
+            without_it = replace(now, held_by_batches=max(now.held_by_batches - amount, ZERO))
+            if refusal := refusal_of_batch(without_it, account.load().held, amount):
+                raise refusal
 
-    async def write_or_keep(self, request_id: str, seat_id: int, write: Callable[[sa.Connection], None]) -> None:
+    async def write_or_keep(self, record: Record, seat_id: int, write: Callable[[sa.Connection], None]) -> None:
         """Write what became of a call that made a batch. If the database is down, `write_kept` does it later."""
 
-        async def write_and_refresh() -> None:
+        async def write_and_share() -> None:
             await self._store.write(write)
-            await self._refresh(seat_id)
+            await self._share(record, seat_id)
 
-        self._unwritten[request_id] = write_and_refresh
+        self._unwritten[record.id] = write_and_share
         with suppress(StoreError):
             await self.write_kept()
 
@@ -62,20 +74,22 @@ class BatchAccounting:
 
     async def give_up(self, record: Record, seat_id: int, traceparent: str | None) -> None:
         self._report(record, traceparent)
-        await self.write_or_keep(record.id, seat_id, partial(rows.give_up, record=record, seat_id=seat_id))
+        await self.write_or_keep(record, seat_id, partial(rows.give_up, record=record, seat_id=seat_id))
 
     async def settle(self, batch: rows.OpenBatch, records: Sequence[Record], document: bytes | None) -> None:
         """Any number of nodes may call this for one batch. Only the first is heard."""
         if await self._store.write(partial(rows.settle, batch=batch, records=records, document=document)):
             for record in records:
                 self._report(record, batch.terms.traceparent)
-        await self._refresh(batch.seat_id)
+        await self._share(batch.record, batch.seat_id)
 
-    async def _refresh(self, seat_id: int) -> None:
-        """The seat's next request must find the hold as it is now, and not as it was last read."""
+    async def _accounts_of(self, record: Record, seat: SeatSpending) -> list[AnyAccount]:
+        return await self._admission.accounts.for_request(seat, record.team_id, record.end_user)
+
+    async def _share(self, record: Record, seat_id: int) -> None:
+        """The next request must find the holds as they are now, and not as they were last read."""
         with suppress(StoreError):
-            self._admission.account(await self._store.read(partial(_spending_of, seat_id)))
-
-
-def _spending_of(seat_id: int, connection: sa.Connection) -> SeatSpending:
-    return SeatSpending.of(connection, seat_with_id(connection, seat_id))
+            seat = await self._store.read(
+                lambda connection: SeatSpending.of(connection, seat_with_id(connection, seat_id))
+            )
+            await self._admission.share_batches(await self._accounts_of(record, seat))

@@ -61,7 +61,7 @@ class BatchBody:
         for number, _, sent, body in self._requests():
             models = (body.model, *fallback_models(body), *advisor_models(body))
             with _about_request(number):
-                if refusal := refusal_of_models(self._seat.limits, models, sent.model):
+                if refusal := refusal_of_models(self._seat, models, sent.model):
                     raise refusal
                 self.named |= named_in(body)
             self.requested_models.add(sent.model)

@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from tailrace.billing.metering.attempt import as_name
-from tailrace.gateway.accounts.limits.budget_holds import TOKENS_AHEAD
+from tailrace.gateway.accounts.limits.holds import TOKENS_AHEAD
 from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.batches import records, rows
 from tailrace.gateway.batches.accounting import BatchAccounting
@@ -50,10 +50,9 @@ class NewBatch:
         self._parts: list[bytes] = []
         self._is_sent = False
 
-    def check_budget_is_left(self) -> None:
+    async def check_budget_is_left(self) -> None:
         """Raise the Refusal that any body would get, so that a large one need not be read."""
-        account = self._services.admission.account(self._spending)
-        if refusal := account.refusal_if_used_up(with_figures=True):
+        if refusal := await self._accounting.refusal_if_used_up(self.record, self._spending):
             raise refusal
 
     async def prepare(self, data: bytes) -> None:
@@ -83,7 +82,7 @@ class NewBatch:
         """Do not cancel this, or the upstream may be left with a batch that has no owner."""
         record, seat_id, settings = self._being_sent, self._seat.id, self._services.settings
         upstream = record.attempts[0].upstream
-        await self._accounting.admit(record, seat_id, self._held)
+        await self._accounting.admit(record, self._spending, self._held)
         try:
             answer = await self._upload_to(upstream)
         except Fault as fault:
@@ -100,7 +99,7 @@ class NewBatch:
             amount=self._held,
             due_at=datetime.now(UTC) + timedelta(seconds=settings.batch_poll_interval),
         )
-        await self._accounting.write_or_keep(record.id, seat_id, accept)
+        await self._accounting.write_or_keep(record, seat_id, accept)
         return answer
 
     async def refuse(self, error: APIError) -> None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tailrace.billing.metering.unreported import Unreported
 from tailrace.billing.metering.upstream_pricing import UpstreamPricing
+from tailrace.billing.metering.worst_case import MOST_OUTPUT, most_output_of
 from tailrace.billing.prices.billable import Billable
 from tailrace.billing.prices.content_facts import ContentFacts
 from tailrace.billing.prices.cost import Cost
@@ -15,8 +16,6 @@ from tailrace.protocol.message.usage import Tokens, Usage
 from tailrace.protocol.request.body import RequestBody
 
 BATCH_TIER = "batch"
-# No model writes this much, and the bound keeps a batch's sum inside a database's integer.
-_MOST_OUTPUT = 1_000_000
 
 
 class RequestSize(NamedTuple):
@@ -30,7 +29,7 @@ class RequestSize(NamedTuple):
     @classmethod
     def of(cls, body: RequestBody, models: Iterable[str]) -> Iterator["RequestSize"]:
         """Yield a size for each model that may read the request."""
-        prompt, output = Unreported(body).prompt_tokens(), min(max(body.max_tokens or 0, 0), _MOST_OUTPUT)
+        prompt, output = Unreported(body).prompt_tokens(), most_output_of(body)
         us_only = body.value("inference_geo") == "us"
         return (cls(model, us_only, prompt, output) for model in dict.fromkeys(models))
 
@@ -40,7 +39,7 @@ class Estimate(NamedTuple):
     cost: Cost
 
 
-def estimate(sizes: Mapping[RequestSize, int], pricing: UpstreamPricing, most_output: int = _MOST_OUTPUT) -> Estimate:
+def estimate(sizes: Mapping[RequestSize, int], pricing: UpstreamPricing, most_output: int = MOST_OUTPUT) -> Estimate:
     """`sizes` has the number of requests of each size. Each is taken to write its `max_tokens`, up to `most_output`."""
     usage, cost = Tokens(0, 0, 0, 0), Cost()
     for size, count in sizes.items():

@@ -134,6 +134,11 @@ class OpenRecord:
         return bool(self._meters) and self._meters[-1].ending is None
 
     @property
+    def input_is_reported(self) -> bool:
+        """Whether the upstream has said what the latest attempt's prompt used."""
+        return bool(self._meters) and self._meters[-1].input_is_reported
+
+    @property
     def attempt_count(self) -> int:
         return len(self.inherited.attempts) + len(self._meters)
 

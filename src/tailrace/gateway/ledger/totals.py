@@ -28,14 +28,14 @@ def any_due_for_totals(connection: sa.Connection) -> bool:
     return connection.scalar(_DUE.limit(1)) is not None
 
 
-def add_to_totals(connection: sa.Connection, before: datetime | None = None) -> Sequence[int]:
-    """Add some of the records that are due, and return the seat id of each."""
+def add_to_totals(connection: sa.Connection, before: datetime | None = None) -> Sequence[tuple[int, int | None]]:
+    """Add some of the records that are due, and return the ids of the seat and the team of each."""
     due = _DUE.where(requests.c.created_at < before) if before else _DUE
     chosen = {"ids": connection.scalars(due.limit(RECORDS_AT_ONCE).with_for_update(skip_locked=True)).all()}
     for table in TOTALS:
         connection.execute(_adding_to(table, connection.dialect.name, 1), chosen)
     index_upstream_ids(connection, chosen["ids"])
-    return connection.scalars(_MARK, chosen).all()
+    return connection.execute(_MARK, chosen).tuples().all()
 
 
 def take_out_of_totals(connection: sa.Connection, request_ids: Sequence[str]) -> None:
@@ -50,36 +50,27 @@ def take_out_of_totals(connection: sa.Connection, request_ids: Sequence[str]) ->
         connection.execute(requests.update().where(requests.c.id.in_(ids)).values(totalled=False))
 
 
-def spent_since(connection: sa.Connection, seat_id: int, midnight: datetime) -> Decimal:
-    """Return the cost of the seat's settled requests since that midnight."""
-    return _spent(connection, midnight, seat_id=seat_id)
-
-
-def spent_by_team_since(connection: sa.Connection, team_id: int, midnight: datetime) -> Decimal:
-    """A request counts for the team that its seat was in at the time."""
-    return _spent(connection, midnight, team_id=team_id)
-
-
-def spent_by_end_user_since(connection: sa.Connection, seat_id: int, end_user: str, midnight: datetime) -> Decimal:
-    return _spent(connection, midnight, seat_id=seat_id, end_user=end_user)
-
-
-def spent_overall_since(connection: sa.Connection, midnight: datetime) -> Decimal:
-    return _spent(connection, midnight)
-
-
 def totals_with(groups: Iterable[str]) -> sa.Table | None:
     """Return the smallest table of totals that has all these groups. Any table's days give its months."""
     wanted = {*groups} - {"month"}
     return next((table for table in TOTALS if wanted <= {*table.primary_key.columns.keys()}), None)
 
 
-def held_by_batches(connection: sa.Connection, seat_id: int) -> Decimal:
-    """Return what is held for the seat's message batches, until `spent_since` has their cost."""
-    return Decimal(connection.scalar(_HELD, {"seat": seat_id}) or 0)
+def held_by_batches(connection: sa.Connection, **whose: object) -> Decimal:
+    """Return what is held for the message batches whose records have these values, until their cost is known."""
+    return Decimal(connection.scalar(_holding(*whose), whose) or 0)
 
 
-def _spent(connection: sa.Connection, midnight: datetime, **whose: object) -> Decimal:
+@cache
+def _holding(*whose: str) -> sa.Select[str]:
+    # As a subquery, the records are looked up from the few open batches, and never the other way round.
+    columns = (sa.select(requests.c[name]).where(requests.c.id == open_batches.c.request_id) for name in whose)
+    matches = (column.scalar_subquery() == sa.bindparam(name) for column, name in zip(columns, whose, strict=True))
+    return sa.select(SumOfDollars(open_batches.c.held_usd)).where(*matches)
+
+
+def spent_since(connection: sa.Connection, midnight: datetime, **whose: object) -> Decimal:
+    """Return the cost since that midnight of the settled records that have these values, such as a `team_id`."""
     period = {"day": midnight.date(), "midnight": midnight}
     if "end_user" in whose:
         # A node whose clock is ahead may have begun the next month.
@@ -132,5 +123,4 @@ def _adding_to(table: sa.Table, dialect: str, sign: int) -> sa.Executable:
 
 _DUE = sa.select(requests.c.id).where(UNTOTALLED, _SETTLED)
 _CHOSEN = requests.c.id.in_(sa.bindparam("ids", expanding=True))
-_MARK = requests.update().where(_CHOSEN).values(totalled=True).returning(requests.c.seat_id)
-_HELD = sa.select(SumOfDollars(open_batches.c.held_usd)).where(open_batches.c.seat_id == sa.bindparam("seat"))
+_MARK = requests.update().where(_CHOSEN).values(totalled=True).returning(requests.c.seat_id, requests.c.team_id)

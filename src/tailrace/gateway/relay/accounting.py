@@ -1,16 +1,15 @@
-"""Keeps one request's record, its row in the ledger and its seat's account in step."""
+"""Keeps one request's record, its row in the ledger and its accounts in step."""
 
 import asyncio
-from contextlib import suppress
 
 from tailrace.gateway.accounts.limits.admission import Admission
+from tailrace.gateway.accounts.limits.claim import Claim
 from tailrace.gateway.accounts.limits.refusals import Refusal
 from tailrace.gateway.accounts.limits.spending import SeatSpending
 from tailrace.gateway.ledger.open_record import OpenRecord
 from tailrace.gateway.ledger.record import Outcome
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.relay.faults import outcome_of
-from tailrace.gateway.store.errors import StoreError
 from tailrace.protocol.message.api_error import APIError
 from tailrace.recovery.fault import Fault
 from tailrace.recovery.machine import AttemptPlan
@@ -22,35 +21,27 @@ class RequestAccounting:
     def __init__(
         self, record: OpenRecord, spending: SeatSpending, admission: Admission, ledger: LedgerWriter, *, by_token: bool
     ) -> None:
-        self.record, self.account = record, admission.account(spending)
-        self._admission, self._ledger, self._with_figures = admission, ledger, not by_token
+        self.record, self.claim = record, Claim(record, admission.accounts.of_seat(spending), with_figures=not by_token)
+        self._admission, self._ledger = admission, ledger
         self._captures: list[asyncio.Task[None]] = []
 
     async def refusal_of_any_request(self) -> Refusal | None:
-        return await self._admission.refusal_of_any_request(self.account, with_figures=self._with_figures)
+        return await self._admission.refusal_of_any_request(self.claim)
 
-    async def admit(self, attempt: AttemptPlan) -> Refusal | None:
-        return await self._admission.admit(self.account, self.record, attempt, with_figures=self._with_figures)
+    async def admit(self, attempt: AttemptPlan, deadline: float) -> Refusal | None:
+        return await self._admission.admit(self.claim, attempt, deadline)
 
     async def adopt(self, attempt: AttemptPlan) -> None:
         """Count a request that another node admitted."""
-        self.account.adopt(self.record, attempt)
-        await self._admission.share_load(self.account)
+        await self._admission.adopt(self.claim, attempt)
 
     async def commit_plan(self, attempt: AttemptPlan) -> bool:
         """Write the attempt to the ledger before it goes out, or a crash would lose it. Return whether that worked."""
         self.record.plan_attempt(attempt)
         return await self._ledger.commit(self.record)
 
-    async def admit_retry(self, attempt: AttemptPlan) -> Refusal | None:
-        """Admit and record a further attempt, unless the seat's limits refuse it."""
-        # A running answer goes on while the database is down, under the limits that were last read.
-        with suppress(StoreError):
-            await self._admission.refresh(self.account)
-        if refusal := self.account.admit_retry(self.record, attempt, with_figures=self._with_figures):
-            return refusal
-        await self.commit_plan(attempt)
-        return None
+    async def admit_retry(self, attempt: AttemptPlan, deadline: float) -> Refusal | None:
+        return await self._admission.admit_retry(self.claim, attempt, deadline)
 
     def write_soon(self) -> None:
         self._ledger.write_soon(self.record)
@@ -60,23 +51,23 @@ class RequestAccounting:
 
     async def withdraw(self) -> None:
         """End a request that is to have no record, and to count against no limit."""
-        self.account.withdraw(self.record)
+        self.claim.withdraw()
         await self._ledger.erase(self.record)
 
     def settle_without_attempt(self, outcome: Outcome, error: APIError) -> None:
         """End a request that never reached a relay. It has a record, but counts against no limit."""
-        self.account.withdraw(self.record)
+        self.claim.withdraw()
         self.record.settle(outcome, error.status, error)
         self.write_soon()
         self.report()
 
     async def settle(self, fault: Fault | None, *, headers_sent: bool) -> None:
-        """End a relayed request, and charge its seat. Call it before the caller gets its last bytes."""
+        """End a relayed request, and charge its accounts. Call it before the caller gets its last bytes."""
         if fault:
             self.record.settle(outcome_of(fault), 200 if headers_sent else fault.error.status, fault.error)
         else:
             self.record.complete()
-        self.account.charge(self.record)
+        self.claim.charge()
         await self._commit_ending()
 
     def change_outcome(self, fault: Fault) -> None:
@@ -86,7 +77,7 @@ class RequestAccounting:
 
     async def hand_over(self) -> None:
         """End this node's part of a request that another node will finish."""
-        self.account.withdraw(self.record)
+        self.claim.withdraw()
         self.record.hand_over()
         await self._commit_ending()
 
@@ -95,7 +86,7 @@ class RequestAccounting:
 
     async def _commit_ending(self) -> None:
         """A caller that has read the whole answer must find its slot free on every node, its record and captures."""
-        await self._admission.share_load(self.account)
+        await self._admission.share_load(self.claim)
         await self._ledger.commit(self.record)
         for saving in self._captures:
             await saving

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import Any, NamedTuple
 
 from tailrace.gateway.accounts.limits.refusals import Refusal
@@ -26,6 +27,9 @@ from tailrace.protocol.message.document import check_finished
 from tailrace.recovery.fault import OUR_OWN_ENDINGS, Ending, Fault
 from tailrace.recovery.machine import SECONDS_TO_LINGER, AttemptPlan, Recovery
 from tailrace.recovery.table import RecoveryMethod
+
+# Giving up on an answer wastes what it has cost, so a further attempt waits longer than a new request does.
+_BUDGET_WAITS_FOR_A_RETRY = 6
 
 _log = logging.getLogger("tailrace.gateway")
 
@@ -85,10 +89,18 @@ class Relay:
                 self._accounting.write_soon()
                 await self._watchdog.sleep(attempt.delay)
             # A new request's first attempt was admitted and committed before its relay started.
-            if attempt.method is not RecoveryMethod.FIRST and (refusal := await self._accounting.admit_retry(attempt)):
+            if attempt.method is not RecoveryMethod.FIRST and (refusal := await self._admit(attempt)):
                 attempt = self._skip(refusal)
             else:
                 attempt = await self._make_attempt(attempt)
+
+    async def _admit(self, attempt: AttemptPlan) -> Refusal | None:
+        """Admit and record a further attempt, unless a limit refuses it."""
+        deadline = monotonic() + _BUDGET_WAITS_FOR_A_RETRY * self._settings.budget_wait
+        if refusal := await self._watchdog.interruptibly(lambda: self._accounting.admit_retry(attempt, deadline)):
+            return refusal
+        await self._accounting.commit_plan(attempt)
+        return None
 
     def _skip(self, refusal: Refusal) -> AttemptPlan:
         try:

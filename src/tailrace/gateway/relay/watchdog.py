@@ -33,12 +33,12 @@ class Watchdog:
         self.note_progress(self._loop.time())
         self._timer = self._loop.call_later(min(idle_timeout, self._progress_timeout), self._check)
         try:
-            return await self._interruptibly(attempt)
+            return await self.interruptibly(attempt)
         finally:
             self._timer.cancel()
 
     async def sleep(self, seconds: float) -> None:
-        await self._interruptibly(lambda: asyncio.sleep(seconds))
+        await self.interruptibly(lambda: asyncio.sleep(seconds))
 
     def interrupt(self, fault: Fault) -> None:
         """End the present wait, and any later one."""
@@ -65,7 +65,7 @@ class Watchdog:
         self._progress_at += now - self._bytes_at
         self._bytes_at, self._paused = now, False
 
-    async def _interruptibly(self, work: Callable[[], Awaitable[_T]]) -> _T:
+    async def interruptibly(self, work: Callable[[], Awaitable[_T]]) -> _T:
         if self._interruption:
             raise self._interruption
         try:

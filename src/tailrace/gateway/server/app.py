@@ -83,6 +83,7 @@ async def serving(
         services = Current(
             Services(settings, store, *access, pricing, ledger, streams, client, captures, relays, ownership)
         )
+        await start(running_jobs(Job(services.now.admission.accounts.drop_idle)))
         takeover = Takeover(services, shared.ledger_leases, shared.node)
         await takeover.settle_orphaned_records()
         batch_accounting = BatchAccounting(store, services.now.admission, shared.node, telemetry.report)
@@ -119,7 +120,8 @@ def _node_health(current: Current[Services], shared: SharedStores) -> NodeHealth
     services = current.now
     ledger, streams, relays = services.ledger, services.streams, services.relays
     database_up = shared.ledger_leases.up and not (ledger.failing or services.store.damage)
-    return NodeHealth(len(relays), streams.readers, ledger.backlog, database_up, streams.up, relays.draining)
+    counts = len(relays), services.admission.waiting, streams.readers, ledger.backlog
+    return NodeHealth(*counts, database_up, streams.up, relays.draining)
 
 
 def _build_app(

@@ -43,7 +43,7 @@ def storage_jobs(
     yield Job(streams.delete_expired, streams.sweep_interval)
     yield Job(partial(_deliver_alert, store, configuration))
     if cluster_limits:
-        yield Job(cluster_limits.report_active_seats, lambda: SECONDS_BETWEEN_REPORTS)
+        yield Job(cluster_limits.report_active_accounts, lambda: SECONDS_BETWEEN_REPORTS)
 
 
 @asynccontextmanager
@@ -81,10 +81,10 @@ async def _repeat(job: Job, stopping: asyncio.Event) -> None:
 
 async def _update_totals(store: Store, configuration: Current[Configuration]) -> bool:
     def add(connection: sa.Connection) -> bool:
-        seat_ids = add_to_totals(connection)
+        added = add_to_totals(connection)
         if configuration.now.settings.budget_webhook:
-            alerts.raise_alerts(connection, set(seat_ids))
-        return len(seat_ids) == RECORDS_AT_ONCE
+            alerts.raise_alerts(connection, added)
+        return len(added) == RECORDS_AT_ONCE
 
     return await store.read(any_due_for_totals) and await store.write(add)
 

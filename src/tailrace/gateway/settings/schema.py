@@ -94,6 +94,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     price_multiplier: Multiplier = _LIST_PRICE
     refuse_unknown_seats: bool = False
     refuse_unknown_objects: bool = False
+    budget_wait: Seconds = Seconds(10)
     budget_webhook: WebhookURL | None = None
     sso_issuer: IssuerURL | None = None
     sso_client_id: Name | None = None

@@ -33,6 +33,7 @@ _TOKEN_TYPES = {
 }
 _HEALTH_GAUGES: list[tuple[str, str, Callable[[NodeHealth], int]]] = [
     ("tailrace_open_streams", "Requests being answered, streamed or not.", lambda now: now.open_streams),
+    ("tailrace_waiting_requests", "Requests that wait for room in a budget.", lambda now: now.waiting_requests),
     ("tailrace_readers", "Connections that follow a resumable stream.", lambda now: now.readers),
     ("tailrace_unwritten_records", "Records that wait for the database.", lambda now: now.unwritten_records),
     ("tailrace_database_up", "Whether the database can be written.", lambda now: now.database_up),

@@ -11,6 +11,7 @@ from tailrace.gateway.store.database import Store
 
 class NodeHealth(NamedTuple):
     open_streams: int
+    waiting_requests: int
     readers: int
     unwritten_records: int
     database_up: bool

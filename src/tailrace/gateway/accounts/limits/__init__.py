@@ -1,4 +1,4 @@
-"""A seat's budget, concurrency, rate and models, and the admission of each request against them.
+"""The limits of end users, seats, teams and the whole gateway, and the admission of each request against them all.
 
 It may import what `accounts` may.
 """

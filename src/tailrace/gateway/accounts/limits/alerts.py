@@ -1,7 +1,7 @@
-"""Alerts that a seat has spent 80% or 100% of its budget. Each is stored once, and is due until it is delivered."""
+"""Alerts that 80% or 100% of a budget is spent. Each is stored once, and is due until it is delivered."""
 
 import html
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -9,8 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from tailrace.billing.prices.money import exact, for_people
-from tailrace.gateway.accounts.limits.spending import SeatSpending
-from tailrace.gateway.accounts.seats import seat_with_id
+from tailrace.gateway.accounts.limits.spending import OVERALL, Level, SeatSpending, Spender, Spending, read_spending
 from tailrace.gateway.accounts.secret import digest_of
 from tailrace.gateway.store.dialects import insert_into
 from tailrace.gateway.store.tables import alerts
@@ -28,18 +27,19 @@ class Alert(msgspec.Struct, frozen=True):
     tries: int
 
 
-def raise_alerts(connection: sa.Connection, seat_ids: Iterable[int]) -> None:
-    for seat_id in seat_ids:
-        seat = seat_with_id(connection, seat_id)
-        if budget := seat.limits.budget:
-            spending = SeatSpending.of(connection, seat)
-            for percent in _PERCENTAGES:
-                if spending.spent * 100 >= budget * percent:
-                    body = _body(spending, percent)
-                    new = insert_into(alerts, connection.dialect.name).values(
-                        id=body["id"], body=body, tries=0, due_at=datetime.now(UTC)
-                    )
-                    connection.execute(new.on_conflict_do_nothing())
+def raise_alerts(connection: sa.Connection, added: Collection[tuple[int, int | None]]) -> None:
+    """`added` has the ids of the seat and the team of requests that have just been added to the totals."""
+    seats = {Spender(Level.SEAT, seat_id) for seat_id, _ in added}
+    teams = {Spender(Level.TEAM, team_id) for _, team_id in added if team_id is not None}
+    for spender in (*sorted(seats), *sorted(teams), OVERALL):
+        spending = read_spending(connection, spender)
+        for percent in _PERCENTAGES:
+            if (budget := spending.limits.budget) and spending.spent * 100 >= budget * percent:
+                body = _body(spending, percent)
+                new = insert_into(alerts, connection.dialect.name).values(
+                    id=body["id"], body=body, tries=0, due_at=datetime.now(UTC)
+                )
+                connection.execute(new.on_conflict_do_nothing())
 
 
 def next_due(connection: sa.Connection) -> Alert | None:
@@ -68,17 +68,24 @@ def _reschedule(connection: sa.Connection, alert: Alert, seconds: float | None) 
     connection.execute(alerts.update().where(alerts.c.id == alert.id).values(due_at=due_at, tries=alert.tries + 1))
 
 
-def _body(spending: SeatSpending, percent: int) -> dict[str, Any]:
-    seat, limits = spending.seat, spending.seat.limits
-    occasion = f"{seat.id} {seat.created_at} {limits.period} {spending.period_start} {limits.budget_usd} {percent}"
+def _body(spending: Spending, percent: int) -> dict[str, Any]:
+    (level, spender_id, _), limits = spending.spender, spending.limits
+    # A seat's id may be used again, but a team's never is.
+    owner = (
+        f"{spender_id} {spending.seat.created_at}" if isinstance(spending, SeatSpending) else f"{level} {spender_id}"
+    )
+    who = "The whole gateway" if level is Level.OVERALL else f"{level.capitalize()} {spending.name}"
+    occasion = f"{owner} {limits.period} {spending.period_start} {limits.budget_usd} {percent}"
     text = (
-        f"Seat {seat.name} has reached {percent}% of its budget of {for_people(limits.budget or spending.spent)} a "
+        f"{who} has reached {percent}% of its budget of {for_people(limits.budget or spending.spent)} a "
         f"{limits.period}: {for_people(spending.spent)} is spent. It resets at {spending.resets_at:%Y-%m-%d %H:%M} UTC."
     )
     return {
         "id": f"alert_{digest_of(occasion)[:24]}",
         "type": "budget_threshold",
-        "seat": seat.name,
+        "level": level,
+        "seat": spending.name if level is Level.SEAT else None,
+        "team": spending.name if level is Level.TEAM else None,
         "percent": percent,
         "budget_usd": limits.budget_usd,
         "spent_usd": exact(spending.spent),

@@ -1,62 +1,71 @@
-"""Enforces each seat's limits across all nodes, through Valkey.
+"""Enforces each account's limits across all nodes, through Valkey.
 
-Valkey keeps each node's load for a seat (its running requests, held dollars and requests of the last minute) and the
-seat's spending. A node's load counts for as long as its lease lasts (see `store/leases.py`).
+Valkey keeps each node's load for an account (its running requests, held dollars, requests of the last minute and first
+waiting request) and the account's spending. A node's load counts while its lease lasts (see `store/leases.py`).
 
 A node first admits a request by itself, against the other nodes' load as it last read it. Then it sends Valkey its new
-load, with the room that this leaves for the others, and gets their current load back. If they no longer fit in that
-room, Valkey rejects the report, and the node withdraws the admission and decides again. One such exchange serves all
-seats. A report holds the node's whole load and never a change, so a lost one does no lasting harm.
+load for each of the request's accounts, with the room that this leaves for the others, and gets their current load
+back. If they no longer fit in the room of any one account, Valkey rejects the request, and the node takes the admission
+back and decides again. One such exchange serves all accounts. A report holds the node's whole load and never a change,
+so a lost one does no lasting harm.
 """
 
 import asyncio
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal
-from time import monotonic, time
 from typing import Any, Self
 
 import msgspec
 
-from tailrace.billing.prices.money import EXACT, ZERO
-from tailrace.gateway.accounts.limits.account import MINUTE, Account, RemoteLoad
-from tailrace.gateway.accounts.limits.refusals import Refusal
+from tailrace.billing.prices.money import EXACT
+from tailrace.gateway.accounts.limits import load_reports
+from tailrace.gateway.accounts.limits.account import AnyAccount, RemoteLoad
+from tailrace.gateway.accounts.limits.claim import Claim, Verdict
+from tailrace.gateway.accounts.limits.holds import Hold
+from tailrace.gateway.accounts.limits.spending import Level, Spender
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.valkey import Valkey
 
 SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_TO_WAIT = 1.0
-_NO_LOAD = "0 0 0 0"
 
-_Waiter = asyncio.Future[Exception | None]
+_Sent = asyncio.Future[Exception | None]
 """It is completed after an exchange, with the error if that failed."""
 
 
 @dataclass
-class _PendingAdmission:
-    admit: Callable[[], Refusal | None]
-    withdraw: Callable[[], None]
-    result: asyncio.Future[Refusal | None] = field(default_factory=asyncio.Future)
+class _Decision:
+    claim: Claim
+    hold: Hold
+    earlier: Hold | None
+    """The hold that a further attempt replaces."""
+    accounts: list[AnyAccount]
+    result: asyncio.Future[Verdict] = field(default_factory=asyncio.Future)
     has_fresh_load: bool = False
     """True once the other nodes' load has been read since the request came. Only then is a refusal final."""
-    refusal: Refusal | None = None
+    verdict: Verdict = None
+
+    def take_back(self) -> None:
+        if self.claim.hold is self.hold:
+            self.claim.undo(self.earlier)
 
 
 @dataclass
-class _SeatWork:
-    """What waits for one seat's next exchange with Valkey."""
+class _Work:
+    """What waits for one account's next exchange with Valkey."""
 
-    admissions: list[_PendingAdmission] = field(default_factory=list)
-    waiters: list[_Waiter] = field(default_factory=list)
+    waiters: list[_Sent] = field(default_factory=list)
+    with_batches: bool = False
 
 
 class ClusterLimits:
     def __init__(self, valkey: Valkey) -> None:
         self._valkey = valkey
-        self._queued: dict[Account, _SeatWork] = {}
-        self._active: set[Account] = set()
+        self._queued: dict[AnyAccount, _Work] = {}
+        self._decisions: list[_Decision] = []
+        self._active: dict[AnyAccount, int | None] = {}
+        """The accounts that may have a load here. For one that has only recent requests, the number that Valkey has."""
         self._due = asyncio.Event()
 
     async def __aenter__(self) -> Self:
@@ -66,140 +75,143 @@ class ClusterLimits:
     async def __aexit__(self, *_: object) -> None:
         self._task.cancel()
 
-    async def admit(
-        self, account: Account, admit: Callable[[], Refusal | None], withdraw: Callable[[], None]
-    ) -> Refusal | None:
-        """Call `admit` and `withdraw` until Valkey confirms the decision. Raises a StoreError if it is down."""
-        self._work_for(account).admissions.append(pending := _PendingAdmission(admit, withdraw))
-        return await pending.result
+    @property
+    def is_up(self) -> bool:
+        return self._valkey.up
 
-    def track(self, account: Account) -> None:
-        """Include the seat in the periodic reports until it is idle."""
-        self._active.add(account)
+    async def decide(self, claim: Claim, hold: Hold) -> Verdict:
+        """Call `claim.decide` until Valkey confirms the verdict. Raises a StoreError if it is down."""
+        self._queue(decision := _Decision(claim, hold, claim.hold, claim.counted_accounts))
+        return await decision.result
 
-    async def report(self, account: Account) -> None:
-        """Send the seat's load now. This never raises, and does not wait for a Valkey that is down."""
-        self._work_for(account).waiters.append(waiter := _Waiter())
-        if self._valkey.up:
-            await asyncio.wait([waiter], timeout=_SECONDS_TO_WAIT)
+    def track(self, accounts: Iterable[AnyAccount]) -> None:
+        """Include the accounts in the periodic reports until they are idle."""
+        self._active |= dict.fromkeys(accounts)
 
-    async def report_active_seats(self) -> None:
-        for account in list(self._active):
+    def report_soon(self, accounts: Iterable[AnyAccount]) -> None:
+        for account in accounts:
             self._work_for(account)
 
-    async def refresh(self, account: Account) -> None:
-        """Update `account.remote_load`, or raise a StoreError if Valkey cannot be reached."""
-        self._work_for(account).waiters.append(waiter := _Waiter())
-        if error := await asyncio.shield(waiter):
-            raise error
+    async def report(self, accounts: Sequence[AnyAccount]) -> None:
+        """Send the accounts' load now. This never raises, and does not wait for a Valkey that is down."""
+        if (sent := self._once_sent(accounts)) and self._valkey.up:
+            await asyncio.wait(sent, timeout=_SECONDS_TO_WAIT)
 
-    async def remote_load(self, seat_ids: list[int]) -> list[RemoteLoad]:
+    async def report_batches(self, accounts: Sequence[AnyAccount]) -> None:
+        for account in accounts:
+            self._work_for(account).with_batches = True
+        await self.report(accounts)
+
+    async def report_active_accounts(self) -> None:
+        # End users are many, so one that has nothing running is reported only when its recent requests change.
+        self.report_soon([account for account, recent in self._active.items() if recent != len(account.recent())])
+
+    async def refresh(self, accounts: Sequence[AnyAccount]) -> None:
+        """Update each account's `remote_load`, or raise a StoreError if Valkey cannot be reached."""
+        for sent in self._once_sent(accounts):
+            if error := await asyncio.shield(sent):
+                raise error
+
+    async def remote_load(self, spenders: list[Spender]) -> list[RemoteLoad]:
         with suppress(StoreError):
-            return [_remote_load_in(answer) for answer in await self._send({"id": seat_id} for seat_id in seat_ids)]
-        return [RemoteLoad()] * len(seat_ids)
+            answers = await self._send([{"id": load_reports.id_of(spender)} for spender in spenders], [])
+            return [load_reports.remote_load_in(answer) for answer in answers]
+        return [RemoteLoad()] * len(spenders)
 
-    def _work_for(self, account: Account) -> _SeatWork:
-        self._active.add(account)
+    def _once_sent(self, accounts: Sequence[AnyAccount]) -> list[_Sent]:
+        sent = [_Sent() for _ in accounts]
+        for account, waiter in zip(accounts, sent, strict=True):
+            self._work_for(account).waiters.append(waiter)
+        return sent
+
+    def _queue(self, decision: _Decision) -> None:
+        self._decisions.append(decision)
+        self.report_soon(decision.accounts)
+
+    def _work_for(self, account: AnyAccount) -> _Work:
+        self._active[account] = None
         self._due.set()
-        return self._queued.setdefault(account, _SeatWork())
+        return self._queued.setdefault(account, _Work())
 
     async def _run(self) -> None:
         while True:
             await self._due.wait()
             self._due.clear()
-            batch, self._queued = self._queued, {}
-            try:
-                await self._exchange(batch)
-            except Exception as error:
-                # This task must survive any error, and no request may be left waiting.
-                for work in batch.values():
-                    for pending in work.admissions:
-                        pending.withdraw()
-                        if not pending.result.done():
-                            pending.result.set_exception(error)
-                    _wake(work.waiters, error)
+            await self._exchange_or_fail()
 
-    async def _exchange(self, batch: dict[Account, _SeatWork]) -> None:
-        for work in batch.values():
-            work.admissions = [one for one in work.admissions if not one.result.done()]
-            for pending in work.admissions:
-                pending.refusal = pending.admit()
-        sent = [(account.unshared, account.spending.period_start) for account in batch]
-        reports = [
-            _report_on(account, any(not one.refusal for one in work.admissions)) for account, work in batch.items()
-        ]
+    async def _exchange_or_fail(self) -> None:
+        batch, decisions = self._queued, [one for one in self._decisions if not one.result.done()]
+        self._queued, self._decisions = {}, []
         try:
-            answers = await self._send(reports)
+            await self._exchange(batch, decisions)
+        except Exception as error:
+            # This task must survive any error, and no request may be left waiting.
+            for decision in decisions:
+                decision.take_back()
+                if not decision.result.done():
+                    decision.result.set_exception(error)
+            for work in batch.values():
+                _wake(work.waiters, error)
+
+    async def _exchange(self, batch: dict[AnyAccount, _Work], decisions: list[_Decision]) -> None:
+        # A request that is decided again must not lose its turn to one that came later.
+        for decision in sorted(decisions, key=lambda one: one.hold.made_at):
+            decision.verdict = decision.claim.decide(decision.hold)
+        admitted = [one for one in decisions if not one.verdict]
+        reports = {account: load_reports.report_on(account, work.with_batches) for account, work in batch.items()}
+        for account in {account for one in admitted for account in one.accounts}:
+            reports[account] |= load_reports.room_in_budget(account)
+        for account in {account for one in admitted if not one.earlier for account in one.accounts}:
+            reports[account] |= load_reports.room_for_traffic(account)
+        requests = {tuple(reports[account]["id"] for account in one.accounts) for one in admitted}
+        sent = [(account.unshared, account.spending.period_start, len(account.recent())) for account in batch]
+        try:
+            answers = await self._send([*reports.values()], [*requests])
         finally:
             # Spending that is sent again would count twice. If it was lost, the ledger soon supplies it.
-            for account, (settled, _) in zip(batch, sent, strict=True):
+            for account, (settled, *_) in zip(batch, sent, strict=True):
                 account.unshared = EXACT.subtract(account.unshared, settled)
-        for (account, work), (_, period), report, answer in zip(batch.items(), sent, reports, answers, strict=True):
-            account.remote_load, accepted = _remote_load_in(answer)._replace(period_start=period), bool(answer[0])
-            self._answer_or_requeue(account, work, accepted=accepted)
-            if accepted and report["load"] == _NO_LOAD and not (account.holds or account in self._queued):
-                self._active.discard(account)
-
-    def _answer_or_requeue(self, account: Account, work: _SeatWork, *, accepted: bool) -> None:
-        for pending in work.admissions:
-            if accepted and (pending.has_fresh_load or not pending.refusal):
-                with suppress(asyncio.InvalidStateError):
-                    pending.result.set_result(pending.refusal)
-            else:
-                pending.withdraw()
-                pending.has_fresh_load = True
-                self._work_for(account).admissions.append(pending)
-        if accepted:
+        rejected = {account for account, answer in zip(batch, answers, strict=True) if not answer[0]}
+        for account, (_, period_start, _), answer in zip(batch, sent, answers, strict=True):
+            account.remote_load = load_reports.remote_load_in(answer)._replace(period_start=period_start)
+        self._answer_or_requeue(decisions, rejected)
+        for (account, work), (*_, recent) in zip(batch.items(), sent, strict=True):
+            if account in rejected:
+                self._work_for(account).waiters += work.waiters
+                continue
             _wake(work.waiters)
-        else:
-            self._work_for(account).waiters += work.waiters
+            if not (account.holds or account.line or account in self._queued):
+                self._note_idle(account, reports[account]["load"], recent)
 
-    async def _send(self, reports: Iterable[dict[str, Any]]) -> list[list[Any]]:
-        answers: list[list[Any]] = await self._valkey.call(
-            "limits", "share", self._valkey.node, msgspec.json.encode([*reports])
-        )
+    def _answer_or_requeue(self, decisions: list[_Decision], rejected: set[AnyAccount]) -> None:
+        # A refusal may have been caused by an admission that is now taken back.
+        taken_back = [one for one in decisions if not (one.verdict or rejected.isdisjoint(one.accounts))]
+        in_doubt = rejected.union(*(one.accounts for one in taken_back))
+        for decision in decisions:
+            if decision.verdict:
+                is_final = decision.has_fresh_load and in_doubt.isdisjoint(decision.accounts)
+            else:
+                is_final = rejected.isdisjoint(decision.accounts)
+            if is_final:
+                with suppress(asyncio.InvalidStateError):
+                    decision.result.set_result(decision.verdict)
+            else:
+                decision.take_back()
+                decision.has_fresh_load = True
+                self._queue(decision)
+
+    def _note_idle(self, account: AnyAccount, reported_load: str, recent: int) -> None:
+        if reported_load == load_reports.NO_LOAD:
+            del self._active[account]
+        elif account.spending.spender.level is Level.END_USER and reported_load.startswith("0 "):
+            self._active[account] = recent
+
+    async def _send(self, reports: list[dict[str, Any]], requests: list[tuple[str, ...]]) -> list[list[Any]]:
+        arguments = map(msgspec.json.encode, (reports, requests))
+        answers: list[list[Any]] = await self._valkey.call("limits", "share", self._valkey.node, *arguments)
         return answers
 
 
-def _report_on(account: Account, has_admitted: bool) -> dict[str, Any]:
-    spending, load, others = account.spending, account.own_load(), account.remote_load
-    limits = spending.seat.limits
-    recent = account.recent() if limits.rpm else ()
-    times = [math.ceil(recent[at][0] + MINUTE - monotonic() + time()) for at in (0, -1)] if recent else [0]
-    held = math.ceil(_in_billionths(load.held))
-    report: dict[str, Any] = {
-        "id": spending.seat.id,
-        "load": " ".join(map(str, [load.running, held, len(recent), *times])),
-    }
-    if limits.budget is not None:
-        in_ledger = account.in_ledger.spent if account.in_ledger.period_start == spending.period_start else ZERO
-        report["period"] = f"{limits.period}:{spending.period_start:%F}"
-        report |= {"in_ledger": int(_in_billionths(in_ledger)), "settled": int(_in_billionths(account.unshared))}
-        if has_admitted:
-            # A request that runs alone may exceed the budget, but only if the other nodes' load has not grown.
-            last_known = EXACT.add(others.held, account.spending_in_all.spent)
-            room = limits.budget - load.held - spending.held_by_batches
-            report["dollars"] = math.ceil(_in_billionths(max(room, last_known)))
-    if has_admitted and limits.concurrency:
-        report["slots"] = limits.concurrency - load.running
-    if has_admitted and limits.rpm:
-        report["requests"] = limits.rpm - len(recent)
-    return report
-
-
-def _remote_load_in(answer: list[Any]) -> RemoteLoad:
-    _, running, held, recent, frees_at, spent, refills_at = answer
-    return RemoteLoad(running, _in_dollars(held), recent, frees_at or math.inf, _in_dollars(spent), None, refills_at)
-
-
-def _wake(waiters: list[_Waiter], error: Exception | None = None) -> None:
+def _wake(waiters: list[_Sent], error: Exception | None = None) -> None:
     for waiter in waiters:
         waiter.set_result(error)
-
-
-def _in_billionths(dollars: Decimal) -> Decimal:
-    return EXACT.scaleb(dollars, 9)
-
-
-def _in_dollars(billionths: bytes) -> Decimal:
-    return EXACT.scaleb(Decimal(int(billionths)), -9)

@@ -56,6 +56,10 @@ class Budget(msgspec.Struct, frozen=True):
     def budget(self) -> Decimal | None:
         return None if self.budget_usd is None else Decimal(self.budget_usd)
 
+    @property
+    def is_strict(self) -> bool:
+        return self.budget_usd is not None and self.budget_rule is BudgetRule.STRICT
+
 
 class TeamLimits(Budget, frozen=True):
     """A team's limits apply to each of its seats, as well as the seat's own."""
@@ -79,5 +83,5 @@ class Limits(TeamLimits, frozen=True):
 
     @property
     def are_counted(self) -> bool:
-        """True if the admission of a request depends on the seat's other requests."""
+        """True if the admission of a request depends on other requests."""
         return not (self.budget_usd is None and self.concurrency is None and self.rpm is None)

@@ -118,7 +118,7 @@ async def _make(seat: SeatCall, batch: NewBatch) -> web.Response:
     limit = Limit(settings.max_batch_size, setting=" (max_batch_size)")
     try:
         seat.upstream_with(Feature.BATCHES)
-        batch.check_budget_is_left()
+        await batch.check_budget_is_left()
         await batch.prepare(await read_json(seat.request, settings, limit, _MOST_VALUES))
         return _response(seat, await batch.send())
     except Fault as fault:

@@ -137,7 +137,7 @@ def _notice_in(request: web.Request) -> str | None:
 
 
 def _shown(connection: sa.Connection, seat: Seat, running: Mapping[int, int]) -> dict[str, Any]:
-    load = {"running": running[seat.id], "held_by_batches": held_by_batches(connection, seat.id)}
+    load = {"running": running[seat.id], "held_by_batches": held_by_batches(connection, seat_id=seat.id)}
     return show_seat(connection, seat) | {"address": address_of(seat), **load}
 
 
