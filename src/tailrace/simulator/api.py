@@ -1,7 +1,6 @@
 """The simulator's HTTP handler, which decides what to send for each request."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,8 +14,9 @@ from tailrace.protocol.stream.assembly import assemble
 from tailrace.protocol.wire.strict_json import dumps, loads
 from tailrace.simulator.answers.bodies import Answers
 from tailrace.simulator.answers.continuation import answer_to
+from tailrace.simulator.answers.queue import Choice, ReplyQueue
 from tailrace.simulator.bedrock import http_error, sse_to_binary
-from tailrace.simulator.cuts import CutMarkers, reset_in_middle
+from tailrace.simulator.cuts import Cuts, reset_in_middle
 from tailrace.simulator.faults import InjectedFault, faults_from_marker
 from tailrace.simulator.ids import new_id
 from tailrace.simulator.playback import play_back, recording_for
@@ -43,12 +43,11 @@ class SimulatedAPI:
     """Answers with the queued replies in order, and with `default` when there are none."""
 
     def __init__(self, default: Reply, on_request: Callable[[Received], None] = lambda received: None) -> None:
-        self.queued: deque[Reply] = deque()
+        self.replies = ReplyQueue(default)
         self.stalls = Stalls()
         self.resources = Resources()
         self._answers = Answers(self.resources)
-        self._default = default
-        self._cuts = CutMarkers()
+        self._cuts = Cuts()
         self._threads = Threads()
         self._on_request = on_request
         self._replying: dict[str, asyncio.Task[None]] = {}
@@ -72,13 +71,16 @@ class SimulatedAPI:
         received = Received(request.method, request.raw_path, headers, await request.read(), id=new_id("req"))
         self._on_request(received)
         response = web.StreamResponse(headers={"request-id": received.id, "content-type": "application/json"})
-        turn = ThreadTurn(self._threads)
-        self._replying[received.id] = replying = asyncio.create_task(self._respond(request, response, received, turn))
+        turn, choice = ThreadTurn(self._threads), self.replies.choose(received)
+        replying = asyncio.create_task(self._respond(request, response, received, turn, choice))
+        self._replying[received.id] = replying
         try:
             await replying
         except (asyncio.CancelledError, ConnectionError):
             # Our own reset cancels this handler too, but only once the reply has ended.
             received.disconnected = replying.cancelled() or replying.exception() is not None
+            if received.disconnected:
+                self.replies.note_broken(choice, received)
             await reset(request)
         finally:
             turn.ended()
@@ -87,9 +89,9 @@ class SimulatedAPI:
         return response
 
     async def _respond(
-        self, request: web.Request, response: web.StreamResponse, received: Received, turn: ThreadTurn
+        self, request: web.Request, response: web.StreamResponse, received: Received, turn: ThreadTurn, choice: Choice
     ) -> None:
-        reply = self.queued.popleft() if self.queued else self._default
+        reply = choice.reply
         response.set_status(reply.sent_status)
         faults, pace, on_bedrock = reply.faults, 0.0, is_invoke(received)
         is_sse = reply.body is None or reply.body.startswith((b"event:", b"data:"))
@@ -101,15 +103,17 @@ class SimulatedAPI:
                 faults = faults + faults_from_marker(prompt)
                 self.resources.check_ids(received.body)
             streaming = prompt is not None and prompt.stream and response.status == 200
+            if response.status >= 300 or any(fault.ends_response for fault in faults):
+                self.replies.note_broken(choice, received)
             if not await self._before_headers(request, faults, streaming):
                 return
             if recording_for(reply, prompt):
                 await play_back(request, response, received, reply, self.stalls)
                 return
-            cut = False
+            cut = None
             if prompt and prompt.max_tokens is not None and response.status < 300:
                 reply, continues = answer_to(reply, prompt)
-                cut = self._cuts.should_cut(prompt, continues=continues)
+                cut = self._cuts.place_to_cut(prompt, faults, continues=continues)
             if prompt and streaming:
                 parts, pace = self._answers.events(reply, prompt, received), reply.pace
                 response.headers["content-type"] = BINARY if on_bedrock else "text/event-stream; charset=utf-8"
@@ -122,10 +126,13 @@ class SimulatedAPI:
                 turn.answered(assemble(parts) if streaming else read_message(loads(parts[0])))
             if any(fault.kind == "error" for fault in faults):
                 turn.failed()
-            if prompt and cut:
-                faults = [*faults, reset_in_middle(parts, prompt)]
+            if cut:
+                self.replies.note_broken(choice, received)
+                faults = [*faults, reset_in_middle(parts, cut)]
         except APIError as error:
             turn.failed()
+            if choice.conversation:
+                self.replies.note_broken(choice, received)
             status, headers, body = http_error(error) if on_bedrock else (error.status, {}, error.body)
             response.set_status(status)
             response.headers.update(headers)

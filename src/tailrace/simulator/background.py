@@ -29,7 +29,7 @@ class Simulator:
 
     def queue(self, *replies: Reply) -> None:
         """Answer the next requests with these, one each."""
-        self._api.queued.extend(replies)
+        self._api.replies.queued.extend(replies)
 
     @property
     def stalled(self) -> int:

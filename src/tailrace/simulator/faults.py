@@ -19,6 +19,12 @@ def _within(kind: type[int] | type[float], low: float, high: float) -> Callable[
     return read
 
 
+def _place(text: str) -> str:
+    if text not in CUT_PLACES:
+        raise ValueError
+    return text
+
+
 @dataclass(frozen=True)
 class _Kind:
     example: str
@@ -28,6 +34,7 @@ class _Kind:
 
 
 BEFORE_HEADERS = ("http", "hangup", "wait")
+CUT_PLACES = ("text", "thinking", "tool")
 
 _seconds = _within(float, 0.001, 86400)
 _KINDS = {
@@ -41,6 +48,7 @@ _KINDS = {
     "close": _Kind("close@5", in_stream=True),
     "stall": _Kind("stall=30@5", _seconds, in_stream=True),
     "pings": _Kind("pings=0.5@5", _seconds, 1.0, in_stream=True),
+    "cut": _Kind("cut=tool", _place, "text"),
 }
 
 
@@ -55,6 +63,10 @@ class InjectedFault:
     def in_stream(self) -> bool:
         return _KINDS[self.kind].in_stream
 
+    @property
+    def ends_response(self) -> bool:
+        return self.kind in ("http", "hangup", "error", "reset", "close")
+
 
 def parse_faults(text: str) -> list[InjectedFault]:
     """Raise ValueError, with an example, for a fault that is not valid."""
@@ -62,8 +74,13 @@ def parse_faults(text: str) -> list[InjectedFault]:
 
 
 def faults_from_marker(prompt: Prompt) -> list[InjectedFault]:
+    """Return the faults of `[fault:…]` and of `[cut]`."""
+    markers = prompt.markers
+    place = markers.get("cut", "").lower() or "text"
+    if place not in CUT_PLACES:
+        raise refusal(f"[cut:PLACE] takes one of {', '.join(CUT_PLACES)}")
     try:
-        return parse_faults(prompt.markers.get("fault", ""))
+        return parse_faults(markers.get("fault", "") + (f",cut={place}" if "cut" in markers else ""))
     except ValueError as error:
         raise refusal(str(error)) from error
 

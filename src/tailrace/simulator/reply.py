@@ -33,10 +33,14 @@ class Reply:
     """The text of a second thinking block, which directly follows the first and has its own signature."""
     search: str | None = None
     """The query of a web search, which the simulator runs as a server tool before the text."""
+    search_results: Sequence[tuple[str, str]] | None = None
+    """The title and URL of each page that the search finds. The default is one made-up page."""
+    search_error: str | None = None
+    """The error code with which the search fails, such as `unavailable`."""
     file: str | None = None
     """The name of a file, which code in a container writes before the text."""
     cited: bool = False
-    """Whether the text cites the page that a search finds."""
+    """Whether the text cites the first page that a search finds."""
     tool_calls: Sequence[tuple[str, Mapping[str, Any]]] = ()
     """Each is a tool's name and its input."""
     replay: str | PathLike[str] | None = None
@@ -58,10 +62,12 @@ class Reply:
             raise ValueError("pace is a number of events per second, or 0 for no waiting")
         if not self.speed >= 0:
             raise ValueError("speed is a factor such as 1 or 10, or 0 for no waiting")
-        has_answer = (
-            self.scripted or self.cited or any(part is not None for part in (self.note, self.search, self.file))
-        )
-        if sum((has_answer, self.replay is not None, self.body is not None)) > 1:
+        if self.search_results is not None and self.search_error is not None:
+            raise ValueError("give search_results or search_error, and not both")
+        for page in self.search_results or ():
+            if not (isinstance(page, tuple | list) and [type(part) for part in page] == [str, str]):
+                raise ValueError(f"each of search_results must be a (title, url) pair, and {page!r} is not")
+        if sum((self.has_answer, self.replay is not None, self.body is not None)) > 1:
             raise ValueError("give one of these: an answer (text, thinking, tool_calls), replay or body")
         object.__setattr__(self, "continuation", read_continuation(str(self.continuation)))
         if not 200 <= self.status <= 599:
@@ -78,6 +84,12 @@ class Reply:
     @property
     def scripted(self) -> bool:
         return self.text is not None or self.thinking is not None or bool(self.tool_calls)
+
+    @property
+    def has_answer(self) -> bool:
+        """True if any part of the answer is given."""
+        parts = self.note, self.search, self.search_results, self.search_error, self.file
+        return self.scripted or self.cited or any(part is not None for part in parts)
 
     @property
     def is_verbatim(self) -> bool:

@@ -8,6 +8,7 @@ from tailrace.simulator.requests.thinking_rules import check_no_void_thinking, c
 from tailrace.simulator.requests.threads import without_history
 from tailrace.simulator.requests.tool_rules import check_tool_calls
 from tailrace.simulator.requests.web_search import check_searches
+from tailrace.simulator.schemas.rules import check_schemas
 
 __all__ = ["check_request"]
 
@@ -27,6 +28,7 @@ def checked_prompt(body: bytes) -> Prompt:
     check_thinking(prompt)
     check_tool_calls(prompt)
     check_searches(prompt)
+    check_schemas(prompt)
     return prompt
 
 
@@ -59,7 +61,7 @@ def _check_prefill(prompt: Prompt) -> None:
             )
         if prompt.thinks:
             raise refusal("A request with thinking on does not support assistant message prefill.")
-        if prompt.output_config.format or prompt.output_format:
+        if prompt.format:
             raise refusal("A request with an output format does not support assistant message prefill.")
     if blocks and blocks[-1].get("type") == "text" and str(blocks[-1].get("text"))[-1:].isspace():
         raise refusal("messages: final assistant content cannot end with trailing whitespace")

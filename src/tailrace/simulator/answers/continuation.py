@@ -30,6 +30,13 @@ def answer_to(reply: Reply, prompt: Prompt) -> Answer:
     return Answer(continued, continues=True)
 
 
+def continues_after_user_turn(reply: Reply, prompt: Prompt) -> bool:
+    try:
+        return _after_user_turn(reply, prompt) is not None
+    except APIError:
+        return False
+
+
 def _with_continuation_marker(reply: Reply, prompt: Prompt) -> Reply:
     try:
         return replace(reply, continuation=read_continuation(prompt.markers.get("continuation", reply.continuation)))

@@ -54,7 +54,7 @@ def answer_events(reply: Reply, prompt: Prompt, run: CodeRun | None = None) -> I
     cached = prompt.cached_tokens
     usage = Usage(fresh := prompt.input_tokens - cached, 1, 0, cached)
     yield MessageStart(Message(new_id("msg"), model=prompt.model, usage=usage, extra=no_stop))
-    content = _Content(prompt)
+    content = _Content(prompt, reply)
     _add_blocks(content, reply, prompt, run)
     yield from content.events
     stop_reason = "max_tokens" if content.is_truncated else "tool_use" if reply.tool_calls else "end_turn"
@@ -68,7 +68,9 @@ def answer_events(reply: Reply, prompt: Prompt, run: CodeRun | None = None) -> I
 class _Content:
     """Collects the events of a message's blocks, until `max_tokens` is reached."""
 
-    def __init__(self, prompt: Prompt) -> None:
+    def __init__(self, prompt: Prompt, reply: Reply) -> None:
+        self._pages = web_search.default_pages(prompt) if reply.search_results is None else reply.search_results
+        self._search_error = reply.search_error
         self.events: list[Event] = []
         self.tokens = self.searches = self._index = 0
         self.is_truncated = False
@@ -89,10 +91,12 @@ class _Content:
         self.add_search_result(call.id)
 
     def add_search_result(self, call_id: str) -> None:
-        result = WebSearchToolResultBlock(call_id, web_search.results_for(call_id))
+        error = {"type": web_search.ERROR, "error_code": self._search_error} if self._search_error else None
+        result = WebSearchToolResultBlock(call_id, error or web_search.results_for(call_id, self._pages))
         self._add(result, [])
         self._context.add("assistant", result.to_dict())
-        self.searches += not self.is_truncated
+        # The API does not bill a search that failed.
+        self.searches += not (self.is_truncated or error)
 
     def add_code_run(self, run: CodeRun) -> None:
         command = {"command": f"make {run.file.filename}"}
@@ -106,7 +110,10 @@ class _Content:
         self._add(TextBlock(), [*map(TextDelta, _WORD.findall(text))])
 
     def add_cited_text(self, text: str) -> None:
-        self._add(TextBlock(citations=[]), [CitationsDelta(web_search.CITATION), *map(TextDelta, _WORD.findall(text))])
+        if self._search_error or not self._pages:
+            return self.add_text(text)
+        citation = CitationsDelta(web_search.citation_of(*self._pages[0]))
+        return self._add(TextBlock(citations=[]), [citation, *map(TextDelta, _WORD.findall(text))])
 
     def add_tool_call(self, name: str, tool_input: Mapping[str, Any]) -> None:
         self._add(ToolUseBlock(new_id("toolu"), name, {}), _input_deltas(tool_input))

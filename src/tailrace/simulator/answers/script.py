@@ -1,11 +1,13 @@
 """The default answer, for a reply that has no text, thinking or tool calls of its own."""
 
+import json
 from dataclasses import replace
 from itertools import cycle, islice
-from typing import Any
 
+from tailrace.simulator.answers.tools import query_for, tools_to_use
 from tailrace.simulator.reply import Reply
-from tailrace.simulator.requests.prompt import Prompt, ToolDefinition, refusal
+from tailrace.simulator.requests.prompt import Prompt, refusal
+from tailrace.simulator.schemas.sample import sample
 
 _TEXT = (
     "This is the Tailrace simulator, not a model. It sends the same words to every prompt, one at a time, "
@@ -16,47 +18,33 @@ THINKING = "These words stand in for thinking. The simulator does none."
 THINKING_AFTER_SEARCH = "These words stand in for thinking about what the search found."
 _NOTE = "These words stand in for a progress note."
 _MAX_WORDS = 1_000_000
-_SAMPLES = {"string": "example", "integer": 1, "number": 1.5, "boolean": True, "array": [], "null": None}
 
 
 def with_default_content(reply: Reply, prompt: Prompt) -> Reply:
+    if reply.search is None and (reply.search_results, reply.search_error) != (None, None):
+        reply = replace(reply, search=query_for(prompt))
     if reply.scripted:
         return reply
-    markers, tool = prompt.markers, _tool_to_call(prompt)
+    markers, (searches, calls) = prompt.markers, tools_to_use(prompt)
+    search = markers.get("search", reply.search)
     has_note = prompt.thinks and markers.get("thinking", "").lower() == "note"
     return replace(
         reply,
         thinking=THINKING if prompt.thinks else None,
         note=_NOTE if has_note else reply.note,
-        search=markers.get("search", reply.search),
+        search=query_for(prompt) if searches and search is None else search,
         file=markers.get("file", reply.file),
-        cited=reply.cited or "cited" in markers,
-        text=None if tool and "words" not in markers else _text(markers.get("words")),
-        tool_calls=[(tool.name, _sample(tool.input_schema))] if tool else (),
+        cited=reply.cited or "cited" in markers or (searches and "search" not in markers and not prompt.format),
+        text=None if calls and "words" not in markers else _text(prompt),
+        tool_calls=calls,
     )
 
 
-def _text(words: str | None) -> str:
-    if words is None:
+def _text(prompt: Prompt) -> str:
+    if prompt.format:
+        return json.dumps(sample(prompt.format["schema"], "output_config.format.schema"), ensure_ascii=False)
+    if (words := prompt.markers.get("words")) is None:
         return _TEXT
     if not (words.isdecimal() and len(words) < 10 and int(words) <= _MAX_WORDS):
         raise refusal(f"[words:N] takes a number up to {_MAX_WORDS}")
     return " ".join(islice(cycle(_TEXT.split()), int(words)))
-
-
-def _tool_to_call(prompt: Prompt) -> ToolDefinition | None:
-    name = prompt.tool_choice.name or prompt.markers.get("tool")
-    if name:
-        return next((tool for tool in prompt.tools if tool.name == name), ToolDefinition(name))
-    return prompt.tools[0] if prompt.tools and prompt.tool_choice.type == "any" else None
-
-
-def _sample(schema: Any) -> Any:
-    """Return a value that fits a simple JSON Schema."""
-    if not isinstance(schema, dict):
-        return {}
-    if isinstance(choices := schema.get("enum"), list) and choices:
-        return choices[0]
-    if isinstance(properties := schema.get("properties"), dict):
-        return {name: _sample(part) for name, part in properties.items()}
-    return _SAMPLES.get(str(schema.get("type")), {})

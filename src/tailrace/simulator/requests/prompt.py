@@ -65,6 +65,7 @@ class ThinkingOrToolChoice(msgspec.Struct):
     name: str | None = None
     display: str | None = None
     budget_tokens: int | None = None
+    disable_parallel_tool_use: bool | None = None
 
 
 class OutputConfig(msgspec.Struct):
@@ -116,6 +117,19 @@ class Prompt(msgspec.Struct):
     @property
     def thinks(self) -> bool:
         return self.thinking.type in ("enabled", "adaptive")
+
+    @property
+    def format(self) -> Any:
+        """The output format, in its present field or its older one."""
+        return self.output_config.format or self.output_format
+
+    @property
+    def question(self) -> str:
+        """The last text that the user wrote, without markers. It is empty if that turn holds a tool's result."""
+        blocks = next((turn.blocks for turn in reversed(self.messages) if turn.role == "user"), [])
+        if any(block.get("type") == "tool_result" for block in blocks):
+            return ""
+        return _MARKER.sub("", text_of([block for block in blocks if block.get("type") == "text"][-1:])).strip()
 
     @property
     def resumes(self) -> bool:
