@@ -110,7 +110,8 @@ def test_an_offered_search_is_run_cited_counted_and_taken_back(route, own_gatewa
     assert call.input == {"query": "Who built the mill?"}
     if route.marker and stream:
         # A continued message has the usage of its last attempt, and the record has it all.
-        assert own_gateway.records()[-2]["usage"]["web_search_requests"] == 1
+        cut, _ = own_gateway.records()[-2]["attempts"]
+        assert sum("search" in str(line) for line in cut["cost_lines"]) == 1
     else:
         assert message.usage.server_tool_use.web_search_requests == 1
     assert result.content[0].url == text.citations[0].url == "https://example.org/simulated"
