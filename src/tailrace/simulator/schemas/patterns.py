@@ -121,7 +121,7 @@ def _characters_in(token: str) -> str:
     candidates = dict.fromkeys([*_CANDIDATES, *filter(str.isprintable, nearby)])
     try:
         matches = re.compile(f"[{known}]" if known != token and token[0] != "[" else known, re.ASCII).fullmatch
-    except re.error:
+    except (re.error, FutureWarning):
         raise NoValue(f"its pattern has {token!r}, which the simulator cannot follow") from None
     if found := "".join(filter(matches, candidates)):
         return found

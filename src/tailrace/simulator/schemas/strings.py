@@ -84,6 +84,6 @@ def _surely_matches(pattern: str, text: str) -> bool:
     """Only a pattern that cannot backtrack for long is run."""
     if len(re.findall(r"[*+?{|]", pattern)) > 4 or re.search(r"\)[*+{]", pattern):
         return False
-    with suppress(re.error, RecursionError, OverflowError):
+    with suppress(re.error, FutureWarning, RecursionError, OverflowError):
         return re.search(pattern, text) is not None
     return False
