@@ -10,7 +10,7 @@ from tailrace.gateway.accounts.limits.refusals import Refusal
 from tailrace.gateway.http.responses import error_response, status_of
 from tailrace.gateway.relay.faults import database_is_down, internal_error, shutting_down
 from tailrace.gateway.store.errors import StoreError
-from tailrace.problems import BadInput, Conflict, NotFound
+from tailrace.problems import BadInput, Conflict, Forbidden, NotFound
 from tailrace.protocol.message.api_error import APIError
 from tailrace.recovery.fault import WORTH_RETRYING
 from tailrace.text import one_line
@@ -30,7 +30,7 @@ async def in_error_envelope(request: web.Request, handler: Handler) -> web.Strea
         return error_response(error)
     except Refusal as refusal:
         return error_response(refusal.error, refusal.headers)
-    except (BadInput, NotFound, Conflict) as problem:
+    except (BadInput, Forbidden, NotFound, Conflict) as problem:
         return error_response(APIError.new(status_of(problem), one_line(str(problem), _MAX_MESSAGE)))
     except web.HTTPMethodNotAllowed as error:
         allowed = error.headers["Allow"]
