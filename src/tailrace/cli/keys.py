@@ -44,6 +44,10 @@ class KeySettings:
     """Whether a user turn may ask for the rest of a text: on or off. `default` is on, unless continue is forbidden."""
     decline_threads: str | None = None
     """Whether to make the SDKs do without threads, which limit recovery: on or off. `default` is the gateway's."""
+    end_user: str | None = None
+    """The end user of all its requests, whatever they say. An empty name leaves it to them again."""
+    tags: str | None = None
+    """Tags that all its requests get and cannot override, such as env=prod,app=search. `none` removes them."""
 
     def as_fields(self) -> dict[str, object]:
         rules = given(recovery=self.recovery, forbidden_recovery=self.forbid_recovery, resumable=self.resumable)
@@ -53,7 +57,7 @@ class KeySettings:
             user_turn=self.user_turn,
             decline_threads=self.decline_threads,
         )
-        return given(name=self.name, expires_at=self.expires) | rules | switches
+        return given(name=self.name, expires_at=self.expires, end_user=self.end_user, tags=self.tags) | rules | switches
 
 
 _NO_SETTINGS = KeySettings()
@@ -114,7 +118,7 @@ def set_(key: _KeyOrId, /, *, settings: KeySettings = _NO_SETTINGS, data: DataOp
     if not (changes := settings.as_fields()):
         raise BadInput(
             "there is nothing to change; give --name, --expires, --recovery, --forbid-recovery, --resumable, "
-            "--capture, --void-thinking, --user-turn or --decline-threads"
+            "--capture, --void-thinking, --user-turn, --decline-threads, --end-user or --tags"
         )
     with data.changing() as transaction:
         found = change_key(transaction, key, changes)

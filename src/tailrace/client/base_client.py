@@ -10,7 +10,7 @@ import httpx2
 
 from tailrace.client.address import key_headers, read_base_url
 from tailrace.client.endpoint import Endpoint, Timeout
-from tailrace.client.options import ClientOptions, Options, UpstreamOptions, read_flag
+from tailrace.client.options import ClientOptions, Options, UpstreamOptions, attribute, read_flag
 from tailrace.config.values import BaseURL
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class BaseClient(ABC, Generic[_HTTP, _Stream]):
         given: dict[str, Any] = dict(options)
         where = {name: given.pop(name) for name in options if name in _ABOUT_UPSTREAMS}
         rewind = read_flag("rewind", given.pop("rewind", None))
+        end_user, tags = given.pop("end_user", None), given.pop("tags", None)
         checked = Options(**given)
         upstreams = _upstreams(where, api_key, auth_token, base_url)
         if upstreams:
@@ -50,6 +51,7 @@ class BaseClient(ABC, Generic[_HTTP, _Stream]):
                 raise ValueError("there is no API key; pass api_key, or set ANTHROPIC_API_KEY")
         if upstreams and http_client is not None and upstreams.name_their_own_way:
             raise ValueError("proxy and ca_file cannot go with http_client; give that client its own proxy and verify")
+        attribute(headers, end_user, tags)
         self._owns_http = http_client is None
         self._http: _HTTP = self._http_client(http_client, upstreams.access if upstreams else {})
         self._endpoint = Endpoint(self._http, self.base_url, headers, timeout, checked, upstreams, rewind=bool(rewind))

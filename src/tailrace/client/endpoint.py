@@ -13,7 +13,7 @@ from tailrace.client.calls.exchange import Exchange
 from tailrace.client.calls.timeouts import expect_pings
 from tailrace.client.connections import DOCUMENT_TIMEOUT, STREAM_TIMEOUT
 from tailrace.client.errors import NotAStreamId, typed
-from tailrace.client.options import ModeName, Options, read_flag, read_mode
+from tailrace.client.options import ModeName, Options, attribute, read_flag, read_mode
 from tailrace.client.records.record_lookup import REQUESTS_PATH, record_exchange
 from tailrace.client.request_json import encode_request
 from tailrace.config.values import BaseURL
@@ -146,6 +146,8 @@ class Endpoint:
         recovery: ModeName | None = None,
         resumable: bool | None = None,
         rewind: bool | None = None,
+        end_user: str | int | None = None,
+        tags: Mapping[str, str | int] | None = None,
         timeout: Timeout = None,
         betas: Iterable[str] | None = None,
         extra_headers: Mapping[str, str] | None = None,
@@ -158,6 +160,7 @@ class Endpoint:
         content = request_without_void_thinking(encode_request(fields | dict(extra_body or {})))
         headers = self._headers.copy()
         headers.update(extra_headers)
+        attribute(headers, end_user, tags)
         if betas := [betas] if isinstance(betas, str) else list(betas or ()):
             headers[BETA] = ",".join([*headers.get_list(BETA), *betas])
         default = STREAM_TIMEOUT if fields.get("stream") else DOCUMENT_TIMEOUT

@@ -8,8 +8,12 @@ from inspect import iscoroutinefunction
 from os import PathLike
 from typing import Any, Literal, TypedDict, Unpack
 
+import httpx2
+
 from tailrace.billing.metering.attempt import Attempt
 from tailrace.config.values import read_repeatable_tools
+from tailrace.protocol.gateway_headers import TAGS
+from tailrace.protocol.request.attribution import Attribution, attribution_in, read_end_user, read_tags
 from tailrace.recovery.policy import Mode, Policy
 from tailrace.recovery.shared.threads import Threads
 from tailrace.user_input import closest_name
@@ -67,6 +71,8 @@ class UpstreamOptions(TypedDict, total=False):
 class ClientOptions(RecoveryOptions, UpstreamOptions, total=False):
     upstreams: Sequence[Mapping[str, Any]]
     rewind: bool
+    end_user: str | int
+    tags: Mapping[str, str | int]
 
 
 class Options:
@@ -146,3 +152,14 @@ def _above_zero(name: str, value: float) -> float:
     if not _amount(name, value):
         raise ValueError(f"{name} is 0; expected more")
     return value
+
+
+def attribute(headers: httpx2.Headers, end_user: object, tags: object) -> None:
+    """Put an end user and tags in the headers. The tags are added to those that are there."""
+    if end_user is None and tags is None:
+        return
+    try:
+        named = Attribution(None if end_user is None else read_end_user(end_user), read_tags(tags or {}))
+    except ValueError as error:
+        raise ValueError(f"end_user or tags: {error}") from None
+    headers.update(named.over(attribution_in((), headers.get_list(TAGS))).headers())

@@ -29,7 +29,7 @@ class Client(BaseClient[httpx2.Client, MessageStream]):
     """A client of the Messages API that recovers a broken answer where that is safe, and never returns a cut one.
 
     A call takes any field of the API as a keyword. It also takes `betas`, `recovery`, `resumable`, `rewind`,
-    `timeout`, `extra_headers`, `extra_query` and `extra_body`. Threads may share a client.
+    `end_user`, `tags`, `timeout`, `extra_headers`, `extra_query` and `extra_body`. Threads may share a client.
     """
 
     def stream(self, *, model: str, max_tokens: int, messages: Iterable[Any], **fields: Any) -> MessageStream:

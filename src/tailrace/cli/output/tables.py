@@ -16,6 +16,7 @@ from rich.cells import cell_len
 from tailrace.cli.output.messages import note
 from tailrace.gateway.admin.csv_columns import Row, csv_cells
 from tailrace.gateway.store.paging import Listing, Page
+from tailrace.protocol.request.attribution import tags_as_text
 from tailrace.text import one_line
 
 Format = Literal["table", "json", "csv"]
@@ -118,6 +119,8 @@ def _table_cell(value: Any) -> str:
             return "-"
         case list() | tuple():
             return one_line(",".join(value)) or "-"
+        case dict():
+            return one_line(tags_as_text(value)) or "-"
         case bool():
             return "yes" if value else "no"
         case int():

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from tailrace.gateway.accounts.keys import Key
 from tailrace.gateway.accounts.limits.spending import SeatSpending
 from tailrace.gateway.accounts.secret import digest_of
-from tailrace.gateway.accounts.tokens import Scope, Token
+from tailrace.gateway.accounts.tokens import Scope, Token, TokenPermissions
 from tailrace.gateway.ledger.open_record import new_record
 from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.streams.backend import StreamIdentity
+from tailrace.protocol.gateway_headers import TAGS
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.request.attribution import Attribution
 
@@ -32,7 +33,11 @@ class Principal(msgspec.Struct, frozen=True):
     @property
     def attribution(self) -> Attribution:
         """What the key and the token fix. A token's maker holds the key, and so cannot override it either."""
-        return self.key.attribution
+        return fixed_for_token(self.key, self.token.permissions) if self.token else self.key.attribution
+
+    def attribution_with(self, named: Attribution) -> Attribution:
+        """Add what the caller says. Anyone may hold a browser token, so its holder cannot name an end user."""
+        return _joined(self.attribution, Attribution(tags=named.tags) if self.token else named, TAGS)
 
     def new_record(self, request_id: str, session_id: str | None = None) -> Record:
         key, seat, fixed = self.key, self.spending.seat, self.attribution
@@ -59,3 +64,14 @@ class Principal(msgspec.Struct, frozen=True):
             body_digest=digest_of(body) if idempotency_key else None,
             rewind=rewind,
         )
+
+
+def fixed_for_token(key: Key, permissions: TokenPermissions) -> Attribution:
+    return _joined(key.attribution, permissions.attribution, "The token's tags")
+
+
+def _joined(fixed: Attribution, added: Attribution, where: str) -> Attribution:
+    try:
+        return fixed.over(added)
+    except ValueError as error:
+        raise APIError.new(400, f"{where}: {error}, together with those that are fixed already") from None

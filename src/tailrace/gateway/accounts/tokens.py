@@ -8,8 +8,9 @@ import sqlalchemy as sa
 
 from tailrace.gateway.accounts.keys import WITH_SEAT, Key, key_in
 from tailrace.gateway.accounts.secret import TOKEN_PREFIX, digest_of, new_secret
-from tailrace.gateway.store.tables import tokens
+from tailrace.gateway.store.tables import keys, tokens
 from tailrace.protocol.message.api_error import APIError
+from tailrace.protocol.request.attribution import Attribution, as_end_user, read_end_user, read_tags
 
 Scope = Literal["start", "read", "cancel"]
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
@@ -26,6 +27,8 @@ class TokenPermissions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     expires_in: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 300
     # Null is refused, because a backend would send it by mistake for a user who is not signed in.
     user: _Name = ""
+    end_user: _Name = ""
+    tags: dict[str, str] | str = ""
     stream: _Name | None = None
     models: Annotated[tuple[_Name, ...], msgspec.Meta(min_length=1, max_length=100)] | None = None
     max_tokens: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None
@@ -39,6 +42,14 @@ class TokenPermissions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
             raise ValueError("start stands alone, and may read and cancel the streams that it starts")
         elif self.stream or not (self.models and self.max_tokens):
             raise ValueError("a start token needs models and max_tokens, and no stream")
+        if self.end_user:
+            read_end_user(self.end_user)
+        read_tags(self.tags)
+
+    @property
+    def attribution(self) -> Attribution:
+        """The token's `user` is its end user, unless it names another."""
+        return Attribution(as_end_user(self.end_user or self.user), read_tags(self.tags))
 
     @property
     def scopes(self) -> list[Scope]:
@@ -70,6 +81,17 @@ def create_token(connection: sa.Connection, key_id: str, permissions: TokenPermi
     row = {"digest": digest_of(secret), "key_id": key_id, "expires_at": expires_at}
     connection.execute(tokens.insert(), row | {"terms": msgspec.to_builtins(permissions)})
     return secret, expires_at
+
+
+def delete_tokens_of_end_user(connection: sa.Connection, name: str, seat_id: int | None) -> int:
+    """Delete the tokens that name this person as their user or their end user, and return how many."""
+    stored = sa.select(tokens.c.digest, tokens.c.terms).join(keys)
+    theirs = [
+        digest
+        for digest, terms in connection.execute(stored if seat_id is None else stored.where(keys.c.seat_id == seat_id))
+        if name in (as_end_user(terms.get(field, "")) for field in ("user", "end_user"))
+    ]
+    return connection.execute(tokens.delete().where(tokens.c.digest.in_(theirs))).rowcount
 
 
 def token_with_digest(connection: sa.Connection, digest: str) -> tuple[Key, Token] | None:

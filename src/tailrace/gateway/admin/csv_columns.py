@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from tailrace.gateway.ledger.cache_miss import CacheMiss
 from tailrace.gateway.ledger.record import Record
 from tailrace.protocol.message.usage import Tokens
+from tailrace.protocol.request.attribution import tags_as_text
 from tailrace.text import spreadsheet_cell
 
 Row = Mapping[str, Any]
@@ -21,6 +22,7 @@ RECORD_COLUMNS = [
     *("cost_usd", "first_token_ms", "duration_ms", "resumable", "estimated_cost_usd", "recovery_cost_usd"),
     *("upstream", "batch_id"),
     *_CACHE_MISS_COLUMNS,
+    *("team", "end_user", "tags"),
 ]
 
 
@@ -42,7 +44,9 @@ def csv_cells(row: Row, columns: Sequence[str]) -> list[Any]:
 
 
 def _csv_cell(value: Any) -> Any:
-    if type(value) is not str:
+    if isinstance(value, dict):
+        value = tags_as_text(value)
+    elif type(value) is not str:
         value = " ".join(value) if isinstance(value, list | tuple) else msgspec.to_builtins(value)
     if isinstance(value, bool):
         return str(value).lower()

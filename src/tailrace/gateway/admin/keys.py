@@ -16,19 +16,21 @@ from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat, find_seat, seat_with_id
 from tailrace.gateway.accounts.secret import KEY_PREFIX
 from tailrace.gateway.admin.audit import Action, AdminTransaction
-from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fields, read_label, read_text, read_words
+from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fields, read_label, read_text, read_words, says_none
 from tailrace.gateway.admin.limits.values import read_team_name
 from tailrace.gateway.admin.seats import PLAYGROUND_SEAT, ensure_seat, existing_or_new_seat, usable_team
 from tailrace.gateway.admin.times import read_expiry, read_overlap
 from tailrace.gateway.store.paging import WHOLE, Listing, Page
 from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.problems import BadInput, Conflict
+from tailrace.protocol.request.attribution import read_end_user, read_tags
 from tailrace.recovery.policy import Mode
 from tailrace.user_input import as_boolean
 
 KEY_COLUMNS = [
     *("id", "seat", "hint", "created_at", "revoked_at", "recovery", "forbidden_recovery", "resumable"),
     *("name", "expires_at", "replaced_by", "capture", "void_thinking", "user_turn", "decline_threads"),
+    *("end_user", "tags"),
 ]
 _SOON = timedelta(days=7)
 
@@ -99,7 +101,7 @@ def keys_of(connection: sa.Connection, seat_name: str | None, page: Page, scope:
 
 
 def show_key(key: Key) -> dict[str, Any]:
-    fields = asdict(key) | asdict(key.rules)
+    fields = asdict(key) | asdict(key.rules) | asdict(key.attribution)
     return {name: fields[name] for name in KEY_COLUMNS}
 
 
@@ -107,8 +109,8 @@ def _create(transaction: AdminTransaction, seat: Seat, settings: dict[str, Any],
     if personal or (transaction.operator and transaction.operator.seat_id == seat.id):
         settings = settings | {"personal": True}
     new = keys.create_key(transaction.connection, seat, transaction.make_secret(KEY_PREFIX), **settings)
-    defaults = asdict(KeyRules()) | {"capture": False}
-    transaction.audit("key.create", new.id, defaults, {"seat": seat.name, **settings}, seat.team_id)
+    defaults = asdict(KeyRules()) | {"capture": False, "tags": {}}
+    transaction.audit("key.create", new.id, defaults, {"seat": seat.name, **_without_name(settings)}, seat.team_id)
     return new
 
 
@@ -116,8 +118,16 @@ def _update(transaction: AdminTransaction, action: Action, key: Key, changes: di
     if changes:
         keys.update_key(transaction.connection, key.id, **changes)
         team_id = seat_with_id(transaction.connection, key.seat_id).team_id
-        transaction.audit(action, key.id, show_key(key), changes, team_id)
+        transaction.audit(action, key.id, _without_name(show_key(key)), _without_name(changes, key), team_id)
     return keys.find_key(transaction.connection, key.id)
+
+
+def _without_name(settings: dict[str, Any], before: Key | None = None) -> dict[str, Any]:
+    """The audit trail is never changed, so an end user's name could not be erased from it."""
+    if not (name := settings.get("end_user")):
+        return settings
+    is_another = before and before.attribution.end_user not in (None, name)
+    return settings | {"end_user": "another name" if is_another else "a name"}
 
 
 def _ends_no_later(key: Key, expiry: datetime | None) -> bool:
@@ -176,4 +186,6 @@ _SETTINGS: Readers = {
     "void_thinking": _read_switch_or_default,
     "user_turn": _read_switch_or_default,
     "decline_threads": _read_switch_or_default,
+    "end_user": lambda value: None if value in (None, "") else read_end_user(value),
+    "tags": lambda value: {} if says_none(value) else read_tags(value),
 }

@@ -55,15 +55,11 @@ async def read_message_request(request: web.Request, principal: Principal, setti
 
 
 def attribution_for(request: web.Request, principal: Principal) -> Attribution:
-    """Return what the key, the token and the headers say, in that order of rank."""
     try:
         named = attribution_in(request.headers.getall(END_USER, ()), request.headers.getall(TAGS, ()))
     except ValueError as error:
         raise APIError.new(400, str(error)) from None
-    try:
-        return principal.attribution.over(named)
-    except ValueError as error:
-        raise APIError.new(400, f"{TAGS}: {error}, with those that the key or the token fixes") from None
+    return principal.attribution_with(named)
 
 
 def fallbacks_for(model: str, principal: Principal, seat: Seat, settings: Settings) -> tuple[str, ...]:

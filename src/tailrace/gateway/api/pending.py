@@ -97,7 +97,7 @@ class PendingRequest:
         self.record.note_request(
             message.requested_model, message.mode, stream=message.body.stream, resumable=message.resumable
         )
-        if not self.record.end_user:
+        if not (token or self.record.end_user):
             self.record.note_end_user(end_user_in(message.body))
         if token:
             check_start(token.permissions, message.requested_model, message.body)

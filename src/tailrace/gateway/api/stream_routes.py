@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from tailrace.gateway.accounts.principal import Principal
+from tailrace.gateway.accounts.principal import Principal, fixed_for_token
 from tailrace.gateway.accounts.secret import TOKEN_PREFIX, digest_of
 from tailrace.gateway.accounts.tokens import create_token, read_permissions
 from tailrace.gateway.api.stream_reader import StreamReader, position_in, stream_expired
@@ -59,6 +59,7 @@ class StreamRoutes:
     async def _create_token(self, request: web.Request) -> web.Response:
         principal = await self._authenticator.check_key(credentials_in(request))
         permissions = read_permissions(await read_body(request, self._services.now.settings, SMALL_BODY))
+        fixed_for_token(principal.key, permissions)
         if permissions.stream:
             stream = await self._find_stream(principal, permissions.stream)
             if permissions.user and stream.row.user_digest != digest_of(permissions.user):

@@ -16,6 +16,7 @@ from tailrace.platforms.call import MESSAGES, Call
 from tailrace.platforms.selection import able_among
 from tailrace.platforms.upstream import Upstream
 from tailrace.protocol.message.api_error import APIError
+from tailrace.protocol.request.attribution import end_user_in
 from tailrace.protocol.request.body import RequestBody, top_level_of
 from tailrace.protocol.request.named_models import advisor_models, fallback_models
 from tailrace.protocol.request.void_thinking import without_void_thinking
@@ -45,6 +46,7 @@ class BatchBody:
         if not 0 < len(self._places) <= _MOST_REQUESTS:
             raise APIError.new(400, f"requests: Input should be a list of 1 to {_MOST_REQUESTS:,} requests")
         self.requested_models: set[str] = set()
+        self.end_users: set[str | None] = set()
         self.models: dict[str, None] = {}
         """Every model that may be used, with the first request's own first."""
         self.sizes: Counter[RequestSize] = Counter()
@@ -65,6 +67,7 @@ class BatchBody:
                     raise refusal
                 self.named |= named_in(body)
             self.requested_models.add(sent.model)
+            self.end_users.add(end_user_in(sent))
             self.models |= dict.fromkeys(models)
             if len(self.models) > _MOST_MODELS:
                 raise APIError.new(400, f"requests: A batch may name at most {_MOST_MODELS} different models")

@@ -26,6 +26,7 @@ from tailrace.platforms.features import Feature
 from tailrace.platforms.selection import keeper_among
 from tailrace.platforms.upstream import Upstream
 from tailrace.protocol.message.api_error import APIError
+from tailrace.protocol.request.attribution import Attribution
 from tailrace.recovery.fault import Ending, Fault
 
 _SLICE = 256 * 1024
@@ -50,6 +51,9 @@ class NewBatch:
         self._parts: list[bytes] = []
         self._is_sent = False
 
+    def note_attribution(self, attribution: Attribution) -> None:
+        self.record.end_user, self.record.tags = attribution.end_user, attribution.tags
+
     async def check_budget_is_left(self) -> None:
         """Raise the Refusal that any body would get, so that a large one need not be read."""
         if refusal := await self._accounting.refusal_if_used_up(self.record, self._spending):
@@ -62,6 +66,8 @@ class NewBatch:
         await asyncio.to_thread(body.check, services.upstreams.allowed(limits.upstreams))
         if len(body.requested_models) == 1:
             self.record.requested_model = as_name(*body.requested_models)
+        if len(body.end_users) == 1 and not self.record.end_user:
+            (self.record.end_user,) = body.end_users
         upstream = await self._choose_upstream(body)
         self._parts = await asyncio.to_thread(body.for_upstream, upstream)
         pricing = services.pricing[upstream.name]

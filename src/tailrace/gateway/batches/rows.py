@@ -73,8 +73,10 @@ def settle(connection: sa.Connection, batch: OpenBatch, records: Sequence[Record
     """Return False, and write nothing, if the batch has been settled already."""
     if not _release(connection, batch.record.id):
         return False
+    # The name may have been erased while the results were being read.
+    end_user = (find_record(connection, batch.record.id) or batch.record).end_user
     for record in records:
-        write_record(connection, record, batch.seat_id)
+        write_record(connection, msgspec.structs.replace(record, end_user=end_user), batch.seat_id)
     if document:
         # The gateway deletes a batch only after this, so it can have seemed gone only under a wrong key.
         mark_present(connection, batch.id, document)

@@ -92,6 +92,11 @@ class Store:
             emptied = await self._start("write", _run_in, self._transaction(""), truncate_wal)
             self.needs_erasing |= not emptied
 
+    def empty_log(self) -> None:
+        """This is `erase_deleted` for work that runs off the event loop."""
+        if isinstance(self.database, SQLite):
+            self.needs_erasing |= not _run_in(self._transaction(""), truncate_wal)
+
     def _start(self, threads: str, job: Callable[..., _T], *arguments: object) -> asyncio.Future[_T]:
         return asyncio.get_running_loop().run_in_executor(self._threads[threads], job, *arguments)
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -32,19 +32,19 @@ class Attribution(msgspec.Struct, frozen=True):
 
     def over(self, other: "Attribution") -> "Attribution":
         """Take from the other what this one leaves open."""
-        if other is NOBODY:
+        if other == NOBODY:
             return self
         return Attribution(self.end_user or other.end_user, _checked_together(other.tags | self.tags))
 
     def headers(self) -> dict[str, str]:
-        tags = ",".join(f"{name}={_encoded(value)}" for name, value in self.tags.items())
-        return {name: value for name, value in ((END_USER, _encoded(self.end_user or "")), (TAGS, tags)) if value}
+        values = {END_USER: quote(self.end_user or "", safe="@"), TAGS: quote(tags_as_text(self.tags), safe="=,%")}
+        return {name: value for name, value in values.items() if value}
 
 
 NOBODY = Attribution()
 
 
-def attribution_in(end_users: Iterable[str], tags: Iterable[str]) -> Attribution:
+def attribution_in(end_users: Sequence[str], tags: Sequence[str]) -> Attribution:
     """Read the values of the two headers, each of which may have come several times."""
     if not (end_users or tags):
         return NOBODY
@@ -97,6 +97,11 @@ def read_tags(value: object) -> dict[str, str]:
     return _checked_together(tags)
 
 
+def tags_as_text(tags: Mapping[str, str]) -> str:
+    """Write tags as `read_tags` reads them, and escape no more than that needs."""
+    return ",".join(f"{name}={value.replace('%', '%25').replace(',', '%2C')}" for name, value in tags.items())
+
+
 def read_tag_name(value: object) -> str:
     if not (isinstance(value, str) and value.isascii() and _TAG_NAME.fullmatch(name := value.strip().lower())):
         rule = "1 to 40 ASCII letters, digits, dots, dashes or underscores, and begins with a letter or a digit"
@@ -120,6 +125,7 @@ def _checked_together(tags: dict[str, str]) -> dict[str, str]:
 
 
 def _checked_text(value: object, what: str, longest: int) -> str:
+    value = str(value) if type(value) is int else value
     if not (isinstance(value, str) and 0 < len(text := _tidy(value)) <= longest):
         raise ValueError(f"expected {what} of 1 to {longest} characters")
     if one_line(text) != text:
@@ -129,10 +135,6 @@ def _checked_text(value: object, what: str, longest: int) -> str:
 
 def _tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
-
-
-def _encoded(text: str) -> str:
-    return quote(text, safe="@/:+")
 
 
 def _decoded(text: str) -> str:

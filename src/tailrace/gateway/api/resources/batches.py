@@ -8,6 +8,7 @@ from functools import partial
 from aiohttp import web
 
 from tailrace.gateway.accounts.limits.refusals import Refusal
+from tailrace.gateway.api.message_request import attribution_for
 from tailrace.gateway.api.resources.seat_calls import SeatCall, for_seat
 from tailrace.gateway.batches.accounting import BatchAccounting
 from tailrace.gateway.batches.creation import NewBatch
@@ -117,6 +118,7 @@ async def _make(seat: SeatCall, batch: NewBatch) -> web.Response:
     settings = seat.services.settings
     limit = Limit(settings.max_batch_size, setting=" (max_batch_size)")
     try:
+        batch.note_attribution(attribution_for(seat.request, seat.principal))
         seat.upstream_with(Feature.BATCHES)
         await batch.check_budget_is_left()
         await batch.prepare(await read_json(seat.request, settings, limit, _MOST_VALUES))

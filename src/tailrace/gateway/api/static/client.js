@@ -23,10 +23,17 @@ function newStream(clientOptions, streamOptions, id, startRequest) {
   return new MessageStream(new StreamRequests(options, id, startRequest), options, { signal, onState, onRetry });
 }
 
+function attribute(headers, endUser, tags) {
+  const pairs = Object.entries(tags).filter(([, value]) => value != null);
+  if (endUser != null) headers.set("tailrace-end-user", encodeURIComponent(endUser));
+  for (const pair of pairs) headers.append("tailrace-tags", pair.map(encodeURIComponent).join("="));
+}
+
 function startStream(clientOptions, request, options) {
   const { recovery, idempotencyKey = randomKey() } = options ?? {};
   const headers = new Headers(options?.headers);
   if (recovery) headers.set("tailrace-recovery", recovery);
+  attribute(headers, options?.endUser ?? clientOptions.endUser, { ...clientOptions.tags, ...options?.tags });
   headers.set("content-type", "application/json");
   headers.set("tailrace-resumable", "true");
   headers.set("idempotency-key", idempotencyKey);

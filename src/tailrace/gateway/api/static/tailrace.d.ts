@@ -12,12 +12,19 @@ export class Client {
 export class BackendClient {
   constructor(options: BackendOptions);
   /** Posts `body` as JSON to `url` at once. Your backend turns it into a request for a resumable stream. */
-  stream(body: object, options?: Omit<StreamOptions, "recovery">): MessageStream;
+  stream(body: object, options?: Omit<StreamOptions, "recovery" | keyof Attribution>): MessageStream;
   /** Reads a running or finished stream from its start. */
   attach(id: string, options?: AttachOptions): MessageStream;
 }
 
-export type ClientOptions = ConnectionOptions & {
+/** Whom and what a request is for, in the gateway's reports. A stream's tags are added to its client's. */
+export interface Attribution {
+  /** The gateway ignores it with a browser token, whose maker names the end user. */
+  endUser?: string | number;
+  tags?: Record<string, string | number>;
+}
+
+export type ClientOptions = Attribution & ConnectionOptions & {
   /** The gateway's address. In a page it may be relative. */
   baseURL: string | URL;
 } & ({ apiKey: string; token?: undefined } | { token: TokenSource; apiKey?: undefined });
@@ -72,7 +79,7 @@ export interface AttachOptions extends RetryOptions {
   onState?: (state: ConnectionState, error?: StreamError) => void;
 }
 
-export interface StreamOptions extends AttachOptions {
+export interface StreamOptions extends AttachOptions, Attribution {
   recovery?: "off" | "auto" | "safe" | "continue" | "atomic";
   /** The default is a random key. */
   idempotencyKey?: string;
