@@ -33,6 +33,10 @@ app.command("tailrace.cli.accounts.teams:teams", help="Group seats into teams th
 app.command("tailrace.cli.accounts.budget:budget", help="Set and show the overall budget.")
 app.command("tailrace.cli.reports:usage", help="Show totals from the ledger.")
 app.command("tailrace.cli.reports:requests", help="Show records from the ledger, newest first.")
+app.command("tailrace.cli.reports:statement", help="Print a month's statement for finance, as CSV.")
+app.command(
+    "tailrace.cli.reports:erase_end_user", name="erase-end-user", help="Erase an end user's name. The totals stay."
+)
 app.command("tailrace.cli.reports:prune", help="Delete old records. The totals stay.")
 app.command("tailrace.cli.captures:captures", help="List, export and delete what upstreams sent.")
 app.command("tailrace.cli.prices:prices", help="Show the prices in force.")

@@ -15,6 +15,7 @@ from rich.cells import cell_len
 
 from tailrace.cli.output.messages import note
 from tailrace.gateway.admin.csv_columns import Row, csv_cells
+from tailrace.gateway.ledger.reading.reports import TAG
 from tailrace.gateway.store.paging import Listing, Page
 from tailrace.protocol.request.attribution import tags_as_text
 from tailrace.text import one_line
@@ -24,7 +25,7 @@ _LIMIT_HELP = "At most this many. A table shows 50 by default, and JSON and CSV 
 RowLimit = Annotated[int, Parameter(help=_LIMIT_HELP, validator=validators.Number(gte=1, lte=10**12))]
 
 _T = TypeVar("_T")
-_ROWS_IN_A_TABLE = 50
+ROWS_IN_A_TABLE = 50
 _SHORT_HEADINGS = {
     "cache_creation_input_tokens": "cache_write",
     "cache_read_input_tokens": "cache_read",
@@ -60,11 +61,12 @@ def print_newest(
     columns: Sequence[str],
     format: Format,
     limit: int | None,
+    first: str = "newest",
 ) -> int:
-    found = listing(Page(limit or (_ROWS_IN_A_TABLE if format == "table" else None)))
+    found = listing(Page(limit or (ROWS_IN_A_TABLE if format == "table" else None)))
     count = print_rows(map(show, found), columns, format)
     if found.next and not limit:
-        note(f"These are the newest {count}. --limit shows more.")
+        note(f"These are the {first} {count}. --limit shows more.")
     return count
 
 
@@ -102,12 +104,14 @@ class _Share(float):
 
 
 def _typed(column: str, value: Any) -> Any:
-    if value is None:
-        return None
+    if value is None or column.startswith(TAG):
+        return value
     return Decimal(value) if column.endswith("_usd") else _Share(value) if column.endswith("_rate") else value
 
 
 def _heading(column: str) -> str:
+    if column.startswith(TAG):
+        return column.upper()
     return (
         _SHORT_HEADINGS.get(column, column).removesuffix("_tokens").replace("_at", " (utc)").replace("_", " ").upper()
     )

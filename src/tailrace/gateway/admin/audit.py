@@ -40,6 +40,7 @@ Action = Literal[
     "capture.export",
     "capture.delete",
     "ledger.prune",
+    "end_user.erase",
     "database.restore",
     "settings.reload",
     "settings.reload_failed",

@@ -16,7 +16,16 @@ from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat, find_seat, seat_with_id
 from tailrace.gateway.accounts.secret import KEY_PREFIX
 from tailrace.gateway.admin.audit import Action, AdminTransaction
-from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fields, read_label, read_text, read_words, says_none
+from tailrace.gateway.admin.fields import (
+    Given,
+    Readers,
+    read_choice,
+    read_fields,
+    read_label,
+    read_text,
+    read_words,
+    says_none,
+)
 from tailrace.gateway.admin.limits.values import read_team_name
 from tailrace.gateway.admin.seats import PLAYGROUND_SEAT, ensure_seat, existing_or_new_seat, usable_team
 from tailrace.gateway.admin.times import read_expiry, read_overlap

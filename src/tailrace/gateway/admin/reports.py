@@ -1,28 +1,50 @@
 """Reading the filters of a search or a usage report, and making that report."""
 
+import re
 from datetime import datetime
 from functools import partial
-from typing import Any, cast, get_args
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from tailrace.billing.metering.attempt import as_name
 from tailrace.gateway.accounts.keys import find_key
 from tailrace.gateway.accounts.seats import Seat, find_seat, seat_named, seats_in
-from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fields, read_text
+from tailrace.gateway.accounts.teams import find_team
+from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fields, read_text, read_words
+from tailrace.gateway.admin.limits.values import read_team_name
 from tailrace.gateway.admin.request_ids import read_own_ids
-from tailrace.gateway.admin.times import read_since, read_until
+from tailrace.gateway.admin.times import read_since, read_until, read_whole_month
 from tailrace.gateway.http.queries import page_of
 from tailrace.gateway.ledger.reading.lookup import OUTCOMES, Filter
-from tailrace.gateway.ledger.reading.reports import Grouping, covered_by_reports, usage_by, usage_in_all
+from tailrace.gateway.ledger.reading.reports import GROUPINGS, TAG, Grouping, usage_by, usage_in_all
 from tailrace.gateway.ledger.reading.selection import Selection
-from tailrace.gateway.store.paging import Page
+from tailrace.gateway.ledger.reading.sums import covered_by_reports
+from tailrace.gateway.store.paging import WHOLE, Listing, Page
 from tailrace.gateway.store.scope import EVERYTHING, Scope
-from tailrace.gateway.store.tables import keys, seats
+from tailrace.gateway.store.tables import NO_TEAM, keys, seats
 from tailrace.problems import BadValue, NotFound
+from tailrace.protocol.request.attribution import as_end_user, read_tag_name, read_tags
 
-SEARCH_FIELDS = ("seat", "since", "until", *Filter.__struct_fields__)
+FILTER_FIELDS = ("seat", "team", "key", "end_user", "tag", "session", "model", "upstream", "since", "until")
+SEARCH_FIELDS = (*FILTER_FIELDS, *Filter.__struct_fields__)
+USAGE_FIELDS = ("by", "sort", *FILTER_FIELDS)
+STATEMENT_FIELDS = ("month", "team")
+
+_MOST_GROUPINGS = 6
+_IN_SELECTION = {"seat": "seat_id", "team": "team_id", "key": "key_id", "session": "session_id", "tag": "tags"}
+
+
+class UsageQuery(msgspec.Struct, frozen=True):
+    selection: Selection
+    by: Grouping | None
+    costliest_first: bool
+
+    def rows(self, connection: sa.Connection, page: Page = WHOLE) -> Listing[dict[str, Any]]:
+        assert self.by
+        return usage_by(connection, self.selection, self.by, page, costliest_first=self.costliest_first)
 
 
 def read_period(given: Given) -> Selection:
@@ -33,39 +55,90 @@ def read_period(given: Given) -> Selection:
 
 
 def read_selection(connection: sa.Connection, given: Given, scope: Scope = EVERYTHING) -> Selection:
-    """Read the fields `seat`, `since` and `until`."""
-    fields = read_fields(given, dict.fromkeys(("seat", "since", "until"), read_text))
-    name, period = fields.pop("seat", None), read_period(fields)
-    seat_id = None if name is None else _seat_to_report_on(connection, name, scope).id
-    return msgspec.structs.replace(period, seat_id=seat_id, scope=scope)
+    """Read the fields that `FILTER_FIELDS` names."""
+    readers: Readers = {
+        **dict.fromkeys(("since", "until"), lambda value: value),
+        "seat": lambda value: _seat_to_report_on(connection, read_text(value), scope).id,
+        "team": lambda value: find_team(connection, name, scope).id if (name := read_team_name(value)) else NO_TEAM,
+        "key": partial(_read_key_ids, connection, scope),
+        "end_user": read_end_user_name,
+        "tag": _read_tag_filter,
+        "session": _read_name,
+        "model": lambda value: _read_name(" ".join(filter(None, read_text(value).split(" ")))),
+        "upstream": _read_name,
+    }
+    fields = read_fields(given, readers)
+    period = read_period(_taken(fields, "since", "until"))
+    return replace(period, **{_IN_SELECTION.get(name, name): value for name, value in fields.items()}, scope=scope)
 
 
 def read_search(connection: sa.Connection, given: Given, scope: Scope = EVERYTHING) -> tuple[Selection, Filter]:
     """Read the fields that `SEARCH_FIELDS` names."""
-    narrowing = {name: value for name, value in given.items() if name in Filter.__struct_fields__}
     readers: Readers = {
-        "key": partial(_read_key_ids, connection, scope),
-        "model": lambda value: _read_name(" ".join(filter(None, read_text(value).split(" ")))),
         "outcome": partial(read_choice, OUTCOMES),
-        "session": _read_name,
         "id": partial(read_own_ids, connection, scope),
+        "sort": partial(read_choice, ("time", "cost")),
     }
-    others = {name: value for name, value in given.items() if name not in narrowing}
-    return read_selection(connection, others, scope), Filter(**read_fields(narrowing, readers))
+    own = _taken(filters := dict(given), *readers)
+    return read_selection(connection, filters, scope), Filter(**read_fields(own, readers))
 
 
-def read_grouping(text: str) -> Grouping:
-    return cast(Grouping, read_fields({"by": text}, {"by": partial(read_choice, get_args(Grouping))})["by"])
+def read_usage_query(connection: sa.Connection, given: Given, scope: Scope = EVERYTHING) -> UsageQuery:
+    """Read the fields that `USAGE_FIELDS` names."""
+    readers: Readers = {"by": read_grouping, "sort": partial(read_choice, ("name", "cost"))}
+    own = read_fields(_taken(filters := dict(given), *readers), readers)
+    return UsageQuery(read_selection(connection, filters, scope), own.get("by"), own.get("sort") == "cost")
 
 
-def usage_report(connection: sa.Connection, selection: Selection, by: Grouping | None, page: Page) -> dict[str, Any]:
-    covered = covered_by_reports(connection, selection)
+def read_month(connection: sa.Connection, given: Given, scope: Scope = EVERYTHING) -> Selection:
+    """Read the fields that `STATEMENT_FIELDS` names."""
+    month = read_fields({"month": "last month"} | _taken(filters := dict(given), "month"), {"month": read_whole_month})
+    since, until = month["month"]
+    return replace(read_selection(connection, filters, scope), since=since, until=until)
+
+
+def read_grouping(value: object) -> Grouping:
+    words = read_words(re.sub(r"(?i)\bend user", "end-user", re.sub(r"\s*:\s*", ":", " ".join(read_words(value)))))
+    names = [*dict.fromkeys(map(_read_group, words))]
+    if not 0 < len(names) <= _MOST_GROUPINGS:
+        raise ValueError(f"expected 1 to {_MOST_GROUPINGS} groupings, such as team,model")
+    return ",".join(names)
+
+
+def read_end_user_name(value: object) -> str:
+    """It takes a name as a request sent it, and as a report shows it."""
+    if not (name := as_end_user(read_text(value))):
+        raise ValueError("it is empty")
+    return name
+
+
+def usage_report(connection: sa.Connection, query: UsageQuery, page: Page) -> dict[str, Any]:
+    covered = covered_by_reports(connection, query.selection)
     summary = {"since": covered.since, "until": covered.until, "totals": usage_in_all(connection, covered)}
-    return summary | (page_of(usage_by(connection, covered, by, page)) if by else {})
+    return summary | (page_of(query.rows(connection, page)) if query.by else {})
 
 
 def pruning_in_words(pruned: datetime) -> str:
     return f"Records from before {pruned:%Y-%m-%d} have been pruned. Reports count them; lists and exports do not."
+
+
+def _taken(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: fields.pop(name) for name in names if name in fields}
+
+
+def _read_group(word: str) -> str:
+    if word.lower().startswith(TAG):
+        return TAG + read_tag_name(word[len(TAG) :])
+    try:
+        return read_choice(GROUPINGS, word)
+    except ValueError:
+        raise ValueError(f"expected one of {', '.join(GROUPINGS).replace('_', '-')}, {TAG}NAME") from None
+
+
+def _read_tag_filter(value: object) -> dict[str, str]:
+    if not (tags := read_tags(",".join(value) if isinstance(value, list) else value)):
+        raise ValueError("it is empty")
+    return tags
 
 
 def _seat_to_report_on(connection: sa.Connection, name: str, scope: Scope) -> Seat:

@@ -1,6 +1,7 @@
 """Reading the times in reports' periods and keys' expiry. A reader raises ValueError for a bad value."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from tailrace.config.durations import read_duration
@@ -31,6 +32,14 @@ def read_since(value: object) -> datetime:
 def read_until(value: object) -> datetime:
     """A day, a week or a month stands for its end here."""
     return _span(value, -1)[1]
+
+
+def read_whole_month(value: object) -> _Span:
+    with suppress(ValueError):
+        start, end = _span(_in_digits(str(value)), -1)
+        if (start, end) == (Period.MONTH.start(start), Period.MONTH.end(start)):
+            return start, end
+    raise ValueError("expected a month with its year, such as 2026-11, or `this month` or `last month`")
 
 
 def read_first_day_to_keep(value: object) -> datetime:
@@ -77,6 +86,14 @@ def _span(value: object, direction: int, *, irreversible: bool = False) -> _Span
     relative = "an age" if direction < 0 else "a time from now"
     examples = f"a date such as 2026-12-01, a time such as 2026-12-01T09:30, or {relative} such as 7d, 12h or 30min"
     raise ValueError(f"{text[:100]!r} is not {examples}")
+
+
+def _in_digits(month: str) -> str:
+    """A browser's field, a spreadsheet and a person each write a month in their own way."""
+    for form in ("%B %Y", "%b %Y", "%m/%Y"):
+        with suppress(ValueError):
+            return f"{datetime.strptime(month.strip(), form).replace(tzinfo=UTC):%Y-%m}"
+    return month
 
 
 def _named_span(words: str) -> _Span | None:

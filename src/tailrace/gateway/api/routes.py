@@ -1,11 +1,10 @@
 """The table of the routes that callers use, and the handlers that are too short for a file of their own."""
 
 from aiohttp import web
-from msgspec.structs import replace
 
 from tailrace.gateway.accounts.limits.refusals import refusal_if_suspended
 from tailrace.gateway.accounts.limits.spending import describe
-from tailrace.gateway.admin.reports import read_grouping, read_period, usage_report
+from tailrace.gateway.admin.reports import USAGE_FIELDS, read_usage_query, usage_report
 from tailrace.gateway.api.error_envelope import retry_on_another_node
 from tailrace.gateway.api.messages import create_message
 from tailrace.gateway.api.passthrough import forward_unbilled
@@ -23,6 +22,9 @@ from tailrace.platforms.call import COUNT_TOKENS, MESSAGES, MODELS
 from tailrace.protocol.gateway_headers import STREAM_ID
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.probe import PROBE, PROBE_PATH
+from tailrace.protocol.request.attribution import as_end_user
+
+_OWN_USAGE_FIELDS = [name for name in USAGE_FIELDS if name not in ("seat", "team")]
 
 
 class Routes:
@@ -77,13 +79,19 @@ class Routes:
         principal = await self._authenticator.check_key(credentials_in(request))
         account = self._admission.accounts.of_seat(principal.spending)
         await self._relays.wait_for_abandoned(account.holds)
-        page, query = paged_query_of(request, "by", "since", "until")
-        by = read_grouping(query.pop("by")) if "by" in query else None
-        budgets = await self._admission.budgets_of(principal.spending, principal.attribution.end_user)
+        page, query = paged_query_of(request, *_OWN_USAGE_FIELDS)
+        asked, fixed = as_end_user(query.get("end_user", "")), principal.attribution.end_user
+        # A key that fixes an end user may be in that end user's own hands.
+        if fixed and asked not in (None, fixed):
+            raise APIError.new(403, "This key may read only the usage of its own end user.")
+        budgets = await self._admission.budgets_of(principal.spending, fixed or asked)
         spending = account.spending_in_all
-        state = describe(spending, account.load())
-        selection = replace(read_period(query or {"since": spending.period_start}), seat_id=spending.seat.id)
-        report = await self._store.report(lambda connection: usage_report(connection, selection, by, page))
+        state, scope = describe(spending, account.load()), Scope(seat_id=spending.seat.id)
+        period = {} if {"since", "until"} & {*query} else {"since": spending.period_start}
+        given = {**period, **query, **({"end_user": fixed} if fixed else {})}
+        report = await self._store.report(
+            lambda connection: usage_report(connection, read_usage_query(connection, given, scope), page)
+        )
         return encoded_response({"seat": spending.seat.name, **state, "budgets": budgets, **report})
 
     async def _health(self, _: web.Request) -> web.Response:

@@ -22,9 +22,10 @@ from tailrace.gateway.admin.access.audit_search import (
     read_audit_search,
 )
 from tailrace.gateway.admin.audit import AdminTransaction
-from tailrace.gateway.admin.fields import Given, read_count, read_fields
+from tailrace.gateway.admin.fields import Given, read_choice, read_count, read_fields
 from tailrace.gateway.admin.limits.overall_budget import change_overall_budget
 from tailrace.gateway.admin.maintenance import pruning
+from tailrace.gateway.admin.maintenance.erasure import erase_end_user
 from tailrace.gateway.admin.prices import price_report
 from tailrace.gateway.admin.request_ids import record_named
 from tailrace.gateway.admin.seat_rules import SeatRules
@@ -36,12 +37,12 @@ from tailrace.gateway.console.access import (
     needs,
     run_as_actor,
 )
-from tailrace.gateway.console.downloads import audit_response, capture_response
+from tailrace.gateway.console.downloads import audit_response, capture_response, statement_response, usage_response
 from tailrace.gateway.http.queries import page_of, paged_query_of, query_of
 from tailrace.gateway.http.requests import read_fields_of
 from tailrace.gateway.http.responses import encoded_response
 from tailrace.gateway.ledger.reading.lookup import list_records
-from tailrace.gateway.ledger.reading.reports import pruned_within
+from tailrace.gateway.ledger.reading.sums import pruned_within
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
@@ -83,6 +84,7 @@ class AdminAPI:
             ("POST", "/keys/{id}/rotate", self._rotate_key),
             ("POST", "/keys/{id}/revoke", self._revoke_key),
             ("GET", "/usage", self._usage),
+            ("GET", "/statement", self._statement),
             ("GET", "/requests", self._records),
             ("GET", f"/requests/{{id:{STREAM_ID}}}", self._record),
             ("GET", f"/requests/{{id:{STREAM_ID}}}/reads", self._reads),
@@ -90,6 +92,7 @@ class AdminAPI:
             ("GET", f"/captures/{{id:{STREAM_ID}}}", self._export_capture),
             ("DELETE", f"/captures/{{id:{STREAM_ID}}}", self._delete_captures),
             ("POST", "/prune", self._prune),
+            ("POST", "/end-users/erase", self._erase_end_user),
             ("GET", "/prices", self._show_prices),
             ("GET", "/tokens", self._tokens),
             ("POST", "/tokens", self._create_token),
@@ -171,14 +174,19 @@ class AdminAPI:
         return _with_warnings(request, keys.show_key(await self._run_without_fields(request, keys.revoke_key)))
 
     @needs(Permission.READ_REPORTS)
-    async def _usage(self, request: web.Request) -> web.Response:
-        page, query = paged_query_of(request, "by", "seat", "since", "until")
-        by = reports.read_grouping(query.pop("by", "seat"))
-        return await self._report(
-            lambda connection: reports.usage_report(
-                connection, reports.read_selection(connection, query, request[SCOPE]), by, page
-            )
-        )
+    async def _usage(self, request: web.Request) -> web.StreamResponse:
+        page, query = paged_query_of(request, *reports.USAGE_FIELDS, "format")
+        format, given = _format_in(query, "json"), {"by": "seat"} | query
+        if format == "csv":
+            query_of(request, *reports.USAGE_FIELDS, "format")
+            return await usage_response(request, self._store, given, format)
+        read = partial(reports.read_usage_query, given=given, scope=request[SCOPE])
+        return await self._report(lambda connection: reports.usage_report(connection, read(connection), page))
+
+    @needs(Permission.READ_REPORTS)
+    async def _statement(self, request: web.Request) -> web.StreamResponse:
+        query = query_of(request, *reports.STATEMENT_FIELDS, "format")
+        return await statement_response(request, self._store, query, _format_in(query, "csv"))
 
     @needs(Permission.READ_REPORTS)
     async def _records(self, request: web.Request) -> web.Response:
@@ -221,6 +229,13 @@ class AdminAPI:
         query_of(request)
         given = await read_fields_of(request, self._settings)
         return encoded_response(await asyncio.to_thread(pruning.prune, self._store, request[OPERATOR].name, given))
+
+    @needs(Permission.MANAGE_GATEWAY)
+    async def _erase_end_user(self, request: web.Request) -> web.Response:
+        """The name is in the body, since addresses end up in logs."""
+        query_of(request)
+        given = await read_fields_of(request, self._settings)
+        return encoded_response(await asyncio.to_thread(erase_end_user, self._store, request[OPERATOR].name, given))
 
     @needs(Permission.READ_REPORTS)
     async def _show_prices(self, request: web.Request) -> web.Response:
@@ -310,6 +325,12 @@ class AdminAPI:
             return action(transaction, request.match_info["id"])
 
         return await self._run(request, without_fields, *parameters)
+
+
+def _format_in(query: dict[str, str], default: str) -> str:
+    """Take the format out of the query."""
+    given = {"format": query.pop("format", default)}
+    return str(read_fields(given, {"format": partial(read_choice, ("json", "csv"))})["format"])
 
 
 def _with_warnings(request: web.Request, body: dict[str, Any], status: int = 200) -> web.Response:

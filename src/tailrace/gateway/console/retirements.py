@@ -7,8 +7,8 @@ from datetime import UTC, date, datetime
 import sqlalchemy as sa
 
 from tailrace.gateway.admin.model_names import seats_in_words
-from tailrace.gateway.ledger.reading.reports import rows_to_sum
 from tailrace.gateway.ledger.reading.selection import DAY, Selection, midnight_before
+from tailrace.gateway.ledger.reading.sums import rows_to_sum
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.scope import Scope
 from tailrace.gateway.store.tables import seats

@@ -1,4 +1,4 @@
-"""The SQL that differs between SQLite and PostgreSQL: exact sums of money, and `INSERT … ON CONFLICT`."""
+"""The SQL that differs between SQLite and PostgreSQL: sums of money, a tag's value, and `INSERT … ON CONFLICT`."""
 
 import sqlite3
 from importlib import import_module
@@ -13,15 +13,22 @@ from sqlalchemy.sql.functions import FunctionElement
 from tailrace.billing.prices.money import exact_total
 
 
-class _Dollars(FunctionElement[str]):
-    """Amounts are text, since SQLite has no decimals. The result is null if every amount is null."""
-
+class _Spelled(FunctionElement[str]):
     type = sa.Text()
     inherit_cache = True
     spelling: ClassVar[dict[str, str]]
 
 
-class SumOfDollars(_Dollars):
+class TagValue(_Spelled):
+    """It takes a column of tags and a tag's name."""
+
+    inherit_cache = True
+    spelling: ClassVar = {"sqlite": """json_extract({0}, '$."' || {1} || '"')""", "postgresql": "(({0})::json ->> {1})"}
+
+
+class SumOfDollars(_Spelled):
+    """Amounts are text, since SQLite has no decimals. The result is null if every amount is null."""
+
     inherit_cache = True
     spelling: ClassVar = {
         # An aggregate of our own would take the interpreter's lock for each row, while this takes it once a group.
@@ -30,7 +37,7 @@ class SumOfDollars(_Dollars):
     }
 
 
-class AddedDollars(_Dollars):
+class AddedDollars(_Spelled):
     inherit_cache = True
     spelling: ClassVar = {
         "sqlite": "add_dollars({0}, {1})",
@@ -38,10 +45,10 @@ class AddedDollars(_Dollars):
     }
 
 
-@compiles(_Dollars)
-def _spell(element: _Dollars, compiler: SQLCompiler, **options: Any) -> str:
-    amounts = (compiler.process(amount, **options) for amount in element.clauses)
-    return element.spelling[compiler.dialect.name].format(*amounts)
+@compiles(_Spelled)
+def _spell(element: _Spelled, compiler: SQLCompiler, **options: Any) -> str:
+    arguments = (compiler.process(argument, **options) for argument in element.clauses)
+    return element.spelling[compiler.dialect.name].format(*arguments)
 
 
 def register_dollar_function(connection: sqlite3.Connection) -> None:

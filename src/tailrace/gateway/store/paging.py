@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -13,6 +13,7 @@ from tailrace.problems import BadValue
 _T = TypeVar("_T")
 # PostgreSQL sends all rows at once unless it is asked for a cursor.
 _MOST_HELD = 10_000
+_Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 Row = sa.Row[*tuple[Any, ...]]
 
 
@@ -26,6 +27,11 @@ class Page(msgspec.Struct, frozen=True):
 
     limit: int | None = None
     after: str | None = None
+
+    @property
+    def with_one_more(self) -> "Page | None":
+        """What must be read to fill this page and to know whether another follows. It is None for a long page."""
+        return Page(self.limit + 1, self.after) if self.limit and self.limit < _MOST_HELD else None
 
 
 WHOLE = Page()
@@ -51,7 +57,7 @@ class Listing(Generic[_T]):
             query = query.where(here < last if descending else here > last)
         query = query.add_columns(*(column.label(None) for column in order))
         query = query.order_by(*(column.desc() if descending else column for column in order))
-        limit = page.limit + 1 if page.limit and page.limit < _MOST_HELD else None
+        limit = (page.with_one_more or WHOLE).limit
         self._rows = connection.execute(query.limit(limit), execution_options={"stream_results": limit is None})
         # A reader that fails half-way, as at a closed pipe, is only collected after its connection has gone.
         rows = self._rows
@@ -71,8 +77,8 @@ class Listing(Generic[_T]):
 
 def _position(cursor: str, order: Sequence[sa.ColumnElement[Any]]) -> sa.Tuple:
     try:
-        values = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=list[str])
-        if any("\0" in value for value in values):
+        values = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=list[str | _Integer | float])
+        if any("\0" in str(value) for value in values):
             raise ValueError
         typed = [msgspec.convert(value, by.type.python_type) for value, by in zip(values, order, strict=True)]
         in_utc = (value.astimezone(UTC) if isinstance(value, datetime) else value for value in typed)

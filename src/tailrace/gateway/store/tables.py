@@ -22,7 +22,7 @@ NO_TEAM, NO_TAGS = 0, "{}"
 """What the totals have where a record has null."""
 AT_UPSTREAM = "upstream"
 """The `running_on` of a message batch's record. No node is running it, so it outlives them all."""
-_FILTERS = ("seat_id", "outcome", "key_id", "model", "requested_model", "session_id")
+_FILTERS = ("seat_id", "outcome", "key_id", "model", "requested_model", "session_id", "team_id", "upstream")
 
 
 class UTCDateTime(sa.TypeDecorator[datetime]):
@@ -175,7 +175,7 @@ requests = sa.Table(
         "ix_requests_to_total", "totalled", "seat_id", "created_at", **_only_where("totalled = 0", "NOT totalled")
     ),
     # A filter that few records pass is then tried on the index alone, which is a tenth of the table.
-    sa.Index("ix_requests_to_filter", "created_at", "id", *_FILTERS),
+    sa.Index("ix_requests_to_filter", "created_at", "id", *_FILTERS, "cost_usd"),
 )
 
 # Neither of these has a foreign key, whose checks would need a second index. Their rows are deleted with the record.
@@ -220,7 +220,11 @@ totals = _totals_table("totals", *_GROUPS)
 session_totals = _totals_table("session_totals", "seat_id", "day", "session_id", "team_id")
 tag_totals = _totals_table("tag_totals", *_GROUPS, "tags")
 # An end user's month lies in one place, so a report adds it up as it reads, and has nothing to sort.
-end_user_totals = _totals_table("end_user_totals", "month", "end_user", *_GROUPS, "tags", sqlite_with_rowid=False)
+end_user_totals = _totals_table(
+    "end_user_totals",
+    *("month", "end_user", "seat_id", "team_id", "key_id", "model", "upstream", "tags", "day"),
+    sqlite_with_rowid=False,
+)
 TOTALS = totals, session_totals, tag_totals, end_user_totals
 """Each of these holds every totalled record. The smallest comes first."""
 for _table in (totals, session_totals, tag_totals):

@@ -1,13 +1,12 @@
 """Moving from SQLite to PostgreSQL. The copy is kept only if both then give the same reports."""
 
 from pathlib import Path
-from typing import get_args
 
 import sqlalchemy as sa
 
 from tailrace.config.values import DatabaseURL
 from tailrace.gateway.ledger.nodes import interrupt_dead_nodes
-from tailrace.gateway.ledger.reading.reports import Grouping, Totals, usage_by, usage_in_all
+from tailrace.gateway.ledger.reading.reports import GROUPINGS, Grouping, Totals, usage_by, usage_in_all
 from tailrace.gateway.ledger.reading.selection import Selection
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.leases import FileLeases
@@ -37,7 +36,7 @@ def copy_to_postgresql(data_dir: Path, url: DatabaseURL) -> tuple[dict[str, int]
             _copy_tables(old, new)
             if _row_counts(old) != _row_counts(new):
                 raise Problem("the copy has another number of rows, so nothing was kept")
-            for by in get_args(Grouping):
+            for by in GROUPINGS:
                 if _report(old, by) != _report(new, by):
                     raise Problem(f"the copy's totals by {by} differ, so nothing was kept")
             return _row_counts(new), usage_in_all(new, Selection())

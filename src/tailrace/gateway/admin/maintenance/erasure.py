@@ -13,8 +13,8 @@ from tailrace.gateway.accounts.tokens import delete_tokens_of_end_user
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, read_fields, read_text
 from tailrace.gateway.admin.reports import read_end_user_name
-from tailrace.gateway.ledger.reading.reports import rows_to_sum
 from tailrace.gateway.ledger.reading.selection import DAY, Selection
+from tailrace.gateway.ledger.reading.sums import rows_to_sum
 from tailrace.gateway.ledger.totals import SECONDS_FOR_OTHER_WRITERS
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.tables import end_user_totals, keys, requests, streams

@@ -19,9 +19,10 @@ from tailrace.gateway.console.context import ConsoleContext
 from tailrace.gateway.console.health import upstream_status
 from tailrace.gateway.console.retirements import retirement_warnings
 from tailrace.gateway.ledger.reading.lookup import latest_records_by_upstream, running_records
-from tailrace.gateway.ledger.reading.reports import covered_by_reports, usage_and_losses
+from tailrace.gateway.ledger.reading.reports import usage_and_losses
 from tailrace.gateway.ledger.reading.selection import DAY, Selection, midnight_before
 from tailrace.gateway.ledger.reading.series import HOUR, Series, latest_first_token_times, series_by_seat_and_model
+from tailrace.gateway.ledger.reading.sums import covered_by_reports
 from tailrace.gateway.store.scope import Scope
 from tailrace.problems import BadValue
 

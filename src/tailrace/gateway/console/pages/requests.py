@@ -20,7 +20,8 @@ from tailrace.gateway.console.timeline import length_of, row_of_read, timeline_o
 from tailrace.gateway.http.queries import query_of
 from tailrace.gateway.http.responses import status_of
 from tailrace.gateway.ledger.reading.lookup import OUTCOMES, list_records
-from tailrace.gateway.ledger.reading.reports import Matches, count_matches, pruned_within
+from tailrace.gateway.ledger.reading.reports import Matches, count_matches
+from tailrace.gateway.ledger.reading.sums import pruned_within
 from tailrace.gateway.store.paging import WHOLE, Page
 from tailrace.gateway.store.scope import Scope
 from tailrace.protocol.gateway_headers import STREAM_ID
@@ -107,9 +108,9 @@ def _results(connection: sa.Connection, search: dict[str, str], after: str | Non
     # An id comes from a complaint, and must not be hidden by filters that were left in the form.
     search = {"id": search["id"]} if "id" in search else search
     selection, only = read_search(connection, search, scope)
-    if only.key and KEY_PREFIX in search["key"]:
+    if selection.key_id and KEY_PREFIX in search["key"]:
         # The key itself was pasted, and must not go into the page's links.
-        search = search | {"key": only.key[0]}
+        search = search | {"key": selection.key_id[0]}
     found = list_records(connection, selection, Page(_ON_A_PAGE, after), only)
     records, pruned = list(found), pruned_within(connection, selection)
     # Finding the few records of a rare filter takes a whole pass over the index, so it is not done twice.

@@ -1,14 +1,14 @@
 """Reading records back."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from operator import itemgetter
+from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import replace
 
 from tailrace.gateway.ledger.measures import CALLED_UPSTREAM, UNRECOVERED
 from tailrace.gateway.ledger.reading.selection import Selection
@@ -30,40 +30,27 @@ RUNNING_ON_A_NODE = requests.c.running_on.is_not(None) & (requests.c.running_on 
 
 
 class Filter(msgspec.Struct, frozen=True):
-    """The filters that apply to lists of records but not to reports. None does not filter."""
+    """What applies to lists of records but not to reports. None does not filter."""
 
-    key: Sequence[str] | None = None
-    """The ids of keys."""
-    model: str | None = None
-    """A name, or part of one: see `_is_named`."""
     outcome: str | None = None
     """One of `OUTCOMES`."""
-    session: str | None = None
     id: Sequence[str] | None = None
     """Our own ids, as `own_ids_for` gives them."""
+    sort: Literal["time", "cost"] = "time"
 
     def conditions(self) -> Iterator[sa.ColumnElement[bool]]:
-        if self.key:
-            yield requests.c.key_id.in_(self.key)
-        if self.model:
-            yield _is_named(requests.c.model, self.model) | _is_named(requests.c.requested_model, self.model)
         if self.outcome:
             yield UNRECOVERED if self.outcome == "unrecovered" else requests.c.outcome == self.outcome
-        if self.session:
-            yield requests.c.session_id == self.session
         if self.id is not None:
             yield requests.c.id.in_(self.id)
 
+    @property
+    def order(self) -> list[sa.ColumnElement[Any]]:
+        cost = sa.cast(sa.func.coalesce(requests.c.cost_usd, "0"), sa.Float)
+        return [*([cost] if self.sort == "cost" else []), requests.c.created_at, requests.c.id]
+
 
 NO_FILTER = Filter()
-
-
-def _is_named(model: sa.ColumnElement[str], typed: str) -> sa.ColumnElement[bool]:
-    """A version must end the name, or come before its date, so that `sonnet-5` does not find `sonnet-5-6` too."""
-    escaped = re.sub(r"[\\%]", r"\\\g<0>", typed)
-    ending = "%" + re.sub(r"[ .-]", "_", escaped).replace("*", "%")
-    anywhere, at_end, before_date = (model.ilike(ending + rest, escape="\\") for rest in ("%", "", "-20______"))
-    return anywhere & (at_end | before_date) if re.search("[0-9]", typed) else anywhere
 
 
 def is_own_id(request_id: str) -> bool:
@@ -85,18 +72,16 @@ def find_record(connection: sa.Connection, request_id: str, scope: Scope = EVERY
 def list_records(
     connection: sa.Connection, selection: Selection, page: Page, only: Filter = NO_FILTER
 ) -> Listing[Record]:
-    """List the records, newest first."""
-    query, order = _RECORDS.where(*conditions_of(selection, only)), [requests.c.created_at, requests.c.id]
-    return Listing(connection, query, order, page, lambda row: from_row(row).shown_in(selection.scope), descending=True)
-
-
-def conditions_of(selection: Selection, only: Filter) -> list[sa.ColumnElement[bool]]:
-    conditions = list(only.conditions())
-    if conditions and selection.seat_id is not None:
-        # The `+ 0` keeps the planner off the seat's index, with which it would read every record of the seat.
-        conditions.append(requests.c.seat_id + 0 == selection.seat_id)
-        selection = replace(selection, seat_id=None)
-    return [*selection.conditions(), *conditions]
+    """List the records, with the newest or the costliest first."""
+    conditions = selection.conditions(*only.conditions())
+    if only.sort == "cost" and (first := page.with_one_more):
+        # An index is enough to find the page, so no other record is read.
+        ids = sa.select(requests.c.id).where(*conditions)
+        conditions = [requests.c.id.in_([*Listing(connection, ids, only.order, first, itemgetter(0), descending=True)])]
+    query = _RECORDS.where(*conditions)
+    return Listing(
+        connection, query, only.order, page, lambda row: from_row(row).shown_in(selection.scope), descending=True
+    )
 
 
 def running_records(connection: sa.Connection, limit: int, scope: Scope = EVERYTHING) -> tuple[list[Record], int]:

@@ -1,34 +1,37 @@
-"""Usage reports for a period. Whole days come from the daily totals, and the rest from single records."""
+"""Usage reports for a period: in all, or with a row for each group."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
 from tailrace.billing.prices.money import exact_total
-from tailrace.gateway.ledger.measures import MEASURES, records_as_totals, sum_of
-from tailrace.gateway.ledger.reading.lookup import NO_FILTER, Filter, conditions_of
-from tailrace.gateway.ledger.reading.selection import Selection, midnight_after, midnight_before
+from tailrace.gateway.ledger.measures import MEASURES, sum_of
+from tailrace.gateway.ledger.reading.lookup import Filter
+from tailrace.gateway.ledger.reading.selection import Selection
+from tailrace.gateway.ledger.reading.sums import RANK, pruned_within, rows_to_sum
 from tailrace.gateway.ledger.record import Record
-from tailrace.gateway.ledger.rows import pruned_before
-from tailrace.gateway.ledger.totals import UNTOTALLED, totals_with
+from tailrace.gateway.ledger.totals import totals_with
+from tailrace.gateway.store.dialects import TagValue
 from tailrace.gateway.store.paging import WHOLE, Listing, Page, Row
-from tailrace.gateway.store.tables import keys, requests, seats
+from tailrace.gateway.store.tables import keys, requests, seats, teams
 
-Grouping = Literal["seat", "key", "model", "day", "session"]
+Grouping = str
+"""One or more of `GROUPINGS`, or `TAG` and a tag's name, with commas between them."""
+GROUPINGS = {
+    "seat": "seat_id",
+    "team": "team_id",
+    "key": "key_id",
+    "session": "session_id",
+    **{name: name for name in ("end_user", "model", "upstream", "day", "month")},
+}
+"""Each column that a report can be grouped by, with the group of the totals that it comes from."""
+TAG = "tag:"
 
 _MOST_COUNTED = 10_000
-_GROUPED_BY: dict[Grouping, dict[str, str]] = {
-    "seat": {"seat": "seat_id"},
-    "key": {"key": "key_id", "seat": "seat_id"},
-    "model": {"model": "model"},
-    "day": {"day": "day"},
-    "session": {"session": "session_id", "seat": "seat_id"},
-}
 
 
 class Totals(msgspec.Struct, frozen=True):
@@ -64,20 +67,17 @@ class Matches(NamedTuple):
 
 def count_matches(connection: sa.Connection, selection: Selection, only: Filter) -> Matches:
     """Count what a list of records holds. The daily totals can do that if they cover the very same records."""
-    if only == NO_FILTER and (kept := _since_pruning(connection, selection)):
+    # A list and a report differ on what belongs to a model or an upstream.
+    is_totalled = totals_with(selection.groups) is not None and not selection.groups & {"model", "upstream"}
+    conditions = list(only.conditions())
+    if is_totalled and not conditions and (kept := _since_pruning(connection, selection)):
         whole = usage_in_all(connection, kept)
         return Matches(whole.requests, whole.cost_usd, whole.estimated > 0, has_more=False)
-    found = sa.select(requests.c.cost_usd, requests.c.estimated).where(*conditions_of(selection, only))
+    found = sa.select(requests.c.cost_usd, requests.c.estimated).where(*selection.conditions(*conditions))
     rows = connection.execute(
         found.order_by(requests.c.created_at.desc(), requests.c.id.desc()).limit(_MOST_COUNTED + 1)
     ).all()
     return Matches.among(rows[:_MOST_COUNTED], has_more=len(rows) > _MOST_COUNTED)
-
-
-def pruned_within(connection: sa.Connection, selection: Selection) -> datetime | None:
-    """Return the midnight before which records have been pruned, if the selection begins earlier."""
-    pruned = pruned_before(connection)
-    return None if pruned and selection.since and selection.since >= pruned else pruned
 
 
 def _since_pruning(connection: sa.Connection, selection: Selection) -> Selection | None:
@@ -88,23 +88,27 @@ def _since_pruning(connection: sa.Connection, selection: Selection) -> Selection
     return None if connection.scalar(older) else replace(selection, since=pruned)
 
 
+def groups_of(by: Grouping) -> list[str]:
+    """Return the columns that say what a row stands for. A key or a session comes with its seat."""
+    names = by.split(",")
+    return [*names, "seat"] if {"key", "session"} & {*names} and "seat" not in names else names
+
+
 def usage_columns(by: Grouping) -> list[str]:
-    return [*_GROUPED_BY[by], *Totals.__struct_fields__, *(["key_name"] if by == "key" else [])]
+    return [*(names := groups_of(by)), *Totals.__struct_fields__, *(["key_name"] if "key" in names else [])]
 
 
 def usage_by(
-    connection: sa.Connection, selection: Selection, by: Grouping, page: Page = WHOLE
+    connection: sa.Connection, selection: Selection, by: Grouping, page: Page = WHOLE, *, costliest_first: bool = False
 ) -> Listing[dict[str, Any]]:
     """Return one row for each group, with the columns that `usage_columns` names."""
-    names = _GROUPED_BY[by]
-    sums = _sums(connection, selection, list(names.values())).subquery()
-    groups = [seats.c.name if shown == "seat" else sums.c[name] for shown, name in names.items()]
-    query = sa.select(*groups, *(sums.c[name] for name in MEASURES))
-    if "seat" in names:
-        query = query.join_from(sums, seats, sums.c.seat_id == seats.c.id)
-    if by == "key":
-        query = query.join(keys, keys.c.id == sums.c.key_id).add_columns(keys.c.name.label("key_name"))
-    return Listing(connection, query, groups, page, partial(_grouped, list(names)))
+    names, ranked, end_users = groups_of(by), [RANK] if costliest_first else [], None
+    if "end_user" in names and (first := page.with_one_more):
+        # Finding out who is on the page takes a fraction of the time that all their figures would.
+        query, order = _by_groups(connection, selection, names, ranked)
+        end_users = [*{*Listing(connection, query, order, first, lambda row: row[names.index("end_user")])}]
+    query, order = _by_groups(connection, selection, names, [*MEASURES, *ranked], end_users)
+    return Listing(connection, query, order, page, partial(_grouped, names))
 
 
 def usage_in_all(connection: sa.Connection, selection: Selection) -> Totals:
@@ -113,55 +117,38 @@ def usage_in_all(connection: sa.Connection, selection: Selection) -> Totals:
 
 def usage_and_losses(connection: sa.Connection, selection: Selection) -> tuple[Totals, int]:
     """Return the totals, and the number of answers that broke and were not recovered."""
-    sums = connection.execute(_sums(connection, selection, [])).one()
+    rows = rows_to_sum(connection, selection, [])
+    sums = connection.execute(sa.select(*(sum_of(name, rows.c[name]) for name in MEASURES))).one()
     return _totals_in(sums), sums.lost or 0
 
 
-def rows_to_sum(connection: sa.Connection, selection: Selection, groups: list[str]) -> sa.Subquery:
-    """Return daily totals and single records as one table, with a column for each group and measure."""
-    return sa.union_all(*_parts(covered_by_reports(connection, selection), groups)).subquery()
-
-
-def covered_by_reports(connection: sa.Connection, selection: Selection) -> Selection:
-    """Widen the selection to whole days where records have been pruned, since only daily totals remain there."""
-    since, until, pruned = selection.since, selection.until, pruned_before(connection)
-    if pruned and since and since < pruned:
-        since = midnight_before(since)
-    if pruned and until and until < pruned:
-        until = midnight_after(until)
-    return replace(selection, since=since, until=until)
-
-
-def _sums(connection: sa.Connection, selection: Selection, groups: list[str]) -> sa.Select[*tuple[Any, ...]]:
-    parts = rows_to_sum(connection, selection, groups)
-    grouped = [parts.c[name] for name in groups]
-    return sa.select(*grouped, *(sum_of(name, parts.c[name]) for name in MEASURES)).group_by(*grouped)
-
-
-def _parts(selection: Selection, groups: list[str]) -> Iterator[sa.Select[*tuple[Any, ...]]]:
-    names, needed = [*groups, *MEASURES], {*groups, *selection.groups}
-    source, columns = records_as_totals(needed)
-    records = sa.select(*(columns[name].label(name) for name in names)).select_from(source)
-    records = records.where(*selection.groups_in(columns))
-    since, until, table = selection.since, selection.until, totals_with(needed)
-    days = replace(selection, since=since and midnight_after(since), until=until and midnight_before(until))
-    if table is None or (days.since and days.until and days.since >= days.until):
-        yield records.where(*selection.times())
-        return
-    yield records.where(UNTOTALLED, *days.times())
-    if since != days.since:
-        yield records.where(*replace(selection, until=days.since).times())
-    if until != days.until:
-        yield records.where(*replace(selection, since=days.until).times())
-    yield sa.select(*(table.c[name] for name in names)).where(*_within(table, days))
-
-
-def _within(table: sa.Table, days: Selection) -> Iterator[sa.ColumnElement[bool]]:
-    yield from days.groups_in(dict(table.c.items()))
-    if days.since:
-        yield table.c.day >= days.since.date()
-    if days.until:
-        yield table.c.day < days.until.date()
+def _by_groups(
+    connection: sa.Connection,
+    selection: Selection,
+    names: list[str],
+    measures: list[str],
+    end_users: list[str] | None = None,
+) -> tuple[sa.Select[*tuple[Any, ...]], list[sa.ColumnElement[Any]]]:
+    """Return a query for the groups and then the measures, and the order of its rows."""
+    sources = [GROUPINGS.get(name, "tags") for name in names]
+    rows = rows_to_sum(connection, selection, [*dict.fromkeys(sources)], measures, end_users).c
+    values = [
+        rows[GROUPINGS[name]]
+        if name in GROUPINGS
+        else sa.func.coalesce(TagValue(rows.tags, name.removeprefix(TAG)), "")
+        for name in names
+    ]
+    labelled = [value.label(f"group_{number}") for number, value in enumerate(values)]
+    sums = sa.select(*labelled, *(sum_of(name, rows[name]) for name in measures)).group_by(*labelled).subquery()
+    shown: dict[str, sa.ColumnElement[Any]] = dict(zip(names, sums.c, strict=False))
+    source: sa.FromClause = sums
+    for name, table in (("seat", seats), ("team", teams), ("key", keys)):
+        if name in shown:
+            source = source.outerjoin(table, table.c.id == shown[name])
+            shown[name] = shown[name] if table is keys else sa.func.coalesce(table.c.name, "")
+    key_name = [keys.c.name.label("key_name")] if "key" in shown else []
+    query = sa.select(*shown.values(), *(sums.c[name] for name in measures), *key_name).select_from(source)
+    return query, [*([-sa.func.coalesce(sums.c[RANK], 0)] if RANK in measures else []), *shown.values()]
 
 
 def _grouped(names: list[str], row: Row) -> dict[str, Any]:
@@ -171,7 +158,7 @@ def _grouped(names: list[str], row: Row) -> dict[str, Any]:
 
 def _totals_in(measures: Sequence[Any]) -> Totals:
     sums = dict(zip(MEASURES, measures, strict=False))
-    if not sums["requests"]:
+    if sums["requests"] is None:
         return Totals()
     del sums["lost"]
     timed, waited, read = sums.pop("timed"), sums.pop("first_token_ms"), sums["cache_read_input_tokens"] or 0

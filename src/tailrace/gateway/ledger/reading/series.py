@@ -9,8 +9,8 @@ import msgspec
 import sqlalchemy as sa
 
 from tailrace.gateway.ledger.measures import GROUPS, MEASURES
-from tailrace.gateway.ledger.reading.reports import rows_to_sum
 from tailrace.gateway.ledger.reading.selection import DAY, Selection
+from tailrace.gateway.ledger.reading.sums import rows_to_sum
 from tailrace.gateway.store.tables import requests, seats
 from tailrace.protocol.message.usage import Tokens
 

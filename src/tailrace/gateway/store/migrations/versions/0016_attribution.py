@@ -32,9 +32,13 @@ def upgrade() -> None:
     op.create_index("ix_requests_of_team", "requests", ["team_id", "created_at"], **_where_set("team_id"))
     op.create_index("ix_requests_of_end_user", "requests", ["end_user", "created_at"], **_where_set("end_user"))
     op.create_index("ix_requests_with_tags", "requests", ["created_at", "id", "tags"], **_where_set("tags"))
+    op.drop_index("ix_requests_to_filter", "requests")
+    filters = ["seat_id", "outcome", "key_id", "model", "requested_model", "session_id", "team_id", "upstream"]
+    op.create_index("ix_requests_to_filter", "requests", ["created_at", "id", *filters, "cost_usd"])
     groups = ["seat_id", "day", "key_id", "model", "team_id", "upstream"]
+    by_end_user = ["month", "end_user", "seat_id", "team_id", "key_id", "model", "upstream", "tags", "day"]
     _copy_totals("totals", "tag_totals", [*groups, "tags"])
-    _copy_totals("totals", "end_user_totals", ["month", "end_user", *groups, "tags"], sqlite_with_rowid=False)
+    _copy_totals("totals", "end_user_totals", by_end_user, sqlite_with_rowid=False)
     _regroup("totals", groups)
     _regroup("session_totals", ["seat_id", "day", "session_id", "team_id"])
     for table in ("totals", "session_totals", "tag_totals"):
