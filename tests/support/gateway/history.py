@@ -7,6 +7,7 @@ from decimal import Decimal
 
 MODELS = ["claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5", None]
 OUTCOMES = ["complete"] * 6 + ["recovered", "failed", "abandoned"]
+FEATURES = ["chat", "search", "summary", "review", "tagging"]
 COUNTS = ["input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"]
 COSTS = ["cost_usd", "estimated_cost_usd", "recovery_cost_usd"]
 
@@ -34,6 +35,19 @@ def made_up(count, keys, start, days, *, per_session=30, attempts=()):
             "repairs": "[]",
             "approximate": False,
             "attempts": attempts,
+        }
+
+
+def attributed(rows, end_users, teams):
+    """Each end user belongs to one seat, and each seat to one team. `end_users` is how many a seat has."""
+    chance = random.Random(end_users)
+    for row in rows:
+        tags = {"env": "prod" if chance.randrange(10) else "staging", "feature": chance.choice(FEATURES)}
+        yield row | {
+            "team_id": teams[row["seat_id"] % len(teams)],
+            "end_user": f"customer-{chance.randrange(end_users):05}-{row['seat_id']}",
+            "tags": json.dumps(tags, separators=(",", ":")),
+            "upstream": "anthropic" if chance.randrange(20) else "bedrock",
         }
 
 
