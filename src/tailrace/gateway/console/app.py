@@ -13,6 +13,7 @@ from tailrace.gateway.console.pages.playground import Playground
 from tailrace.gateway.console.pages.requests import Requests
 from tailrace.gateway.console.pages.seats import Seats
 from tailrace.gateway.console.pages.sign_on import SignOnPages
+from tailrace.gateway.console.pages.usage import Usage
 from tailrace.gateway.console.sign_in import SignIn
 from tailrace.gateway.http.responses import serve_file, status_of
 from tailrace.problems import Problem
@@ -44,6 +45,7 @@ def console_app(context: ConsoleContext) -> web.Application:
     for part in (sign_in, Overview(context), Seats(context), Requests(context), Playground(context)):
         app.add_routes(part.table())
     app.add_routes(Audit(context).table())
+    app.add_routes(Usage(context).table())
     app.add_routes([*SignOnPages(context, sign_in).table(), *Login(context).table()])
     for file in (files("tailrace.gateway.console") / "static").iterdir():
         serve_file(app, f"/static/{file.name}", file.read_bytes())

@@ -37,7 +37,7 @@ USER_ERRORS = BadInput, Forbidden, NotFound, Conflict
 
 _EXAMPLE_MODEL = "claude-sonnet-5-6"
 _T = TypeVar("_T")
-_LABELS = {"after": "page"}
+_LABELS = {"after": "page", "by": "group by", "end_user": "end user"}
 _MAX_PROBLEM = 500
 
 _templates = jinja2.Environment(

@@ -1,4 +1,4 @@
-"""The files that an operator can download: one capture, a report, or every record or audit entry that a search finds."""
+"""The operator's downloads: one capture, a report, or every record or audit entry that a search finds."""
 
 import asyncio
 import csv

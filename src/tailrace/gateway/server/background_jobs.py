@@ -14,6 +14,7 @@ from tailrace.config.proxies import proxy_for
 from tailrace.gateway.accounts.limits import alerts
 from tailrace.gateway.accounts.limits.cluster import SECONDS_BETWEEN_REPORTS, ClusterLimits
 from tailrace.gateway.captures.store import CaptureStore
+from tailrace.gateway.ledger.old_records import OldRecords
 from tailrace.gateway.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WRITERS, add_to_totals, any_due_for_totals
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.store.database import Store
@@ -39,6 +40,7 @@ def storage_jobs(
     cluster_limits: ClusterLimits | None,
 ) -> Iterator[Job]:
     yield Job(partial(_update_totals, store, configuration))
+    yield Job(OldRecords(store).fill_some)
     yield Job(captures.delete_expired)
     yield Job(streams.delete_expired, streams.sweep_interval)
     yield Job(partial(_deliver_alert, store, configuration))

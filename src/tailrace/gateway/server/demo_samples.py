@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
@@ -11,9 +11,11 @@ from typing import NamedTuple
 import aiohttp
 import sqlalchemy as sa
 
+from tailrace.gateway.accounts.teams import team_named
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.keys import create_key
 from tailrace.gateway.admin.seats import change_seat
+from tailrace.gateway.admin.teams import create_team
 from tailrace.gateway.ledger.reading.selection import DAY
 from tailrace.gateway.ledger.totals import take_out_of_totals
 from tailrace.gateway.store.database import Store
@@ -22,6 +24,7 @@ from tailrace.gateway.store.tables import requests, seats
 from tailrace.platforms.call import MESSAGES, VERSION
 from tailrace.platforms.request_formats import FIRST_VERSION
 from tailrace.protocol.gateway_headers import RECOVERY, REQUEST_ID, REWIND
+from tailrace.protocol.request.attribution import Attribution
 from tailrace.recovery.policy import Mode
 
 _REQUESTS, _DAYS, _KEPT_AT_TODAY = 300, 30, 25
@@ -39,14 +42,29 @@ class _User(NamedTuple):
     prompt_tokens: int
     cached_percent: int
     recovery: Mode
+    team: str
+    features: Sequence[str] = ()
+    customers: Sequence[str] = ()
 
 
 _OPUS, _SONNET, _HAIKU = "claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5"
+_PRODUCT, _ENGINEERING = "sample-product", "sample-engineering"
+_CUSTOMERS = [*["acme"] * 6, *["globex"] * 3, *["initech"] * 2, "müller-gmbh", "umbrella", "hooli"]
 _USERS = {
-    "sample-support-chat": _User(40, "5", [_SONNET, _SONNET, _HAIKU], 9000, 50, Mode.AUTO),
-    "sample-ana": _User(22, "3", [_OPUS, _OPUS, _SONNET], 30_000, 85, Mode.AUTO),
-    "sample-code-review": _User(18, "2", [_SONNET, _OPUS], 16_000, 40, Mode.AUTO),
-    "sample-nightly-evals": _User(20, None, [_HAIKU, _SONNET], 12_000, 0, Mode.ATOMIC),
+    "sample-support-chat": _User(
+        40,
+        "5",
+        [_SONNET, _SONNET, _HAIKU],
+        9000,
+        50,
+        Mode.AUTO,
+        _PRODUCT,
+        ["chat", "chat", "search", "summary"],
+        _CUSTOMERS,
+    ),
+    "sample-ana": _User(22, "3", [_OPUS, _OPUS, _SONNET], 30_000, 85, Mode.AUTO, _ENGINEERING),
+    "sample-code-review": _User(18, "2", [_SONNET, _OPUS], 16_000, 40, Mode.AUTO, _ENGINEERING, ["review"]),
+    "sample-nightly-evals": _User(20, None, [_HAIKU, _SONNET], 12_000, 0, Mode.ATOMIC, _PRODUCT, ["chat", "search"]),
 }
 
 
@@ -100,9 +118,11 @@ def _keys_if_due(connection: sa.Connection) -> dict[str, str]:
     if connection.scalar(recent.where(seats.c.name.in_(_USERS)).limit(1)):
         return {}
     transaction, keys = AdminTransaction("demo", connection), {}
-    for name in _USERS:
+    for name, user in _USERS.items():
+        if not team_named(connection, user.team):
+            create_team(transaction, {"name": user.team})
         keys[name] = create_key(transaction, {"seat": name, "name": "sample history", "capture": True}).key
-        change_seat(transaction, name, {"budget_usd": None})
+        change_seat(transaction, name, {"budget_usd": None, "team": user.team})
     return keys
 
 
@@ -118,6 +138,8 @@ async def _send_all(url: str, keys: dict[str, str]) -> list[str]:
         body = {"model": rng.choice(user.models), "max_tokens": 1024, "stream": True, "system": context}
         body |= {"messages": [{"role": "user", "content": f"[cached:{user.cached_percent}] {markers}"}], **case.fields}
         headers = {"x-api-key": keys[name], VERSION: FIRST_VERSION, RECOVERY: user.recovery, **case.headers}
+        tags = {"feature": rng.choice(user.features)} if user.features else {}
+        headers |= Attribution(rng.choice(user.customers) if user.customers else None, tags).headers()
         async with slots, session.post(url + MESSAGES, json=body, headers=headers) as response:
             await (response.content.readany() if case is _CALLER_LEAVES else response.read())
             return response.headers.get(REQUEST_ID, "")

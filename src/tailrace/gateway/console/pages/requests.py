@@ -9,6 +9,7 @@ from tailrace.gateway.accounts.keys import find_key
 from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import seat_names, seat_with_id
 from tailrace.gateway.accounts.secret import KEY_PREFIX
+from tailrace.gateway.accounts.teams import has_teams
 from tailrace.gateway.admin.reports import SEARCH_FIELDS, pruning_in_words, read_search
 from tailrace.gateway.admin.request_ids import record_named
 from tailrace.gateway.captures.queries import list_captures
@@ -25,6 +26,7 @@ from tailrace.gateway.ledger.reading.sums import pruned_within
 from tailrace.gateway.store.paging import WHOLE, Page
 from tailrace.gateway.store.scope import Scope
 from tailrace.protocol.gateway_headers import STREAM_ID
+from tailrace.protocol.request.attribution import tags_as_text
 
 _REQUEST = f"/requests/{{id:{STREAM_ID}}}"
 _ON_A_PAGE = 50
@@ -54,6 +56,7 @@ class Requests:
                 "seat_names": seat_names(connection, _SEATS_SUGGESTED, request[SCOPE]),
                 "search": search,
                 "records": [],
+                "has_teams": has_teams(connection),
             }
             try:
                 return form | _results(connection, search, after, request[SCOPE])
@@ -84,6 +87,7 @@ class Requests:
             return {
                 "record": record,
                 "key": key,
+                "tags": [tags_as_text({name: value}) for name, value in record.tags.items()],
                 "seat": seat,
                 "seat_has_page": seat.is_in(request[SCOPE]) and not seat.deleted_at,
                 "captures": {capture.attempt: capture for capture in list_captures(connection, WHOLE, record.id)},
@@ -121,6 +125,7 @@ def _results(connection: sa.Connection, search: dict[str, str], after: str | Non
         "records": records,
         "next": found.next,
         "matches": matches,
+        "by_cost": only.sort == "cost",
         "since": selection.since,
         "pruning": pruned and pruning_in_words(pruned),
     }

@@ -1,5 +1,6 @@
 """Usage reports for a period: in all, or with a row for each group."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +18,9 @@ from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.ledger.totals import totals_with
 from tailrace.gateway.store.dialects import TagValue
 from tailrace.gateway.store.paging import WHOLE, Listing, Page, Row
-from tailrace.gateway.store.tables import keys, requests, seats, teams
+from tailrace.gateway.store.scope import Scope
+from tailrace.gateway.store.tables import keys, requests, seats, tag_totals, teams
+from tailrace.protocol.wire.strict_json import loads
 
 Grouping = str
 """One or more of `GROUPINGS`, or `TAG` and a tag's name, with commas between them."""
@@ -32,6 +35,7 @@ GROUPINGS = {
 TAG = "tag:"
 
 _MOST_COUNTED = 10_000
+_TOTALS_SEARCHED = 500
 
 
 class Totals(msgspec.Struct, frozen=True):
@@ -109,6 +113,13 @@ def usage_by(
         end_users = [*{*Listing(connection, query, order, first, lambda row: row[names.index("end_user")])}]
     query, order = _by_groups(connection, selection, names, [*MEASURES, *ranked], end_users)
     return Listing(connection, query, order, page, partial(_grouped, names))
+
+
+def recent_tag_names(connection: sa.Connection, scope: Scope) -> list[str]:
+    """Return the names of the tags on the latest days' requests, with the most used first."""
+    tagged = sa.select(tag_totals.c.tags).where(*Selection(scope=scope).groups_in(dict(tag_totals.c.items())))
+    latest = connection.scalars(tagged.order_by(tag_totals.c.day.desc()).limit(_TOTALS_SEARCHED))
+    return [name for name, _ in Counter(name for tags in latest for name in loads(tags)).most_common()]
 
 
 def usage_in_all(connection: sa.Connection, selection: Selection) -> Totals:
