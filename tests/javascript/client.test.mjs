@@ -65,6 +65,14 @@ test("a request is sent as a resumable stream, and its events come unchanged and
   assert.deepEqual([stream.id, stream.state], [ID, "closed"]);
 });
 
+test("a stream's end user and tags go over its client's, percent-encoded", async (t) => {
+  const { server, client } = await setUp(t, [WHOLE, WHOLE], { endUser: 7, tags: { env: "prod", app: "a" } });
+  await client.stream(REQUEST).finalMessage();
+  await client.stream(REQUEST, { endUser: "Zoë", tags: { app: "b,c" } }).finalMessage();
+  assert.deepEqual(server.header("tailrace-end-user"), ["7", "Zo%C3%AB"]);
+  assert.deepEqual(server.header("tailrace-tags"), ["env=prod, app=a", "env=prod, app=b%2Cc"]);
+});
+
 test("text comes in whole characters", async (t) => {
   const halves = ["a\ud83c", "\udf0a", "\ud83c"].map(delta).map(frame).join("");
   const { client } = await setUp(t, [send(frames(0, 2) + halves + frames(4))]);

@@ -10,7 +10,7 @@ import anthropic
 import pytest
 
 from tailrace.simulator import Reply
-from tests.gateway.batches.support import Caller, backdate, cost_at, cost_of, params
+from tests.gateway.batches.support import Caller, backdate, cost_at, cost_of, entries, params
 from tests.support.clouds import SIGNED, at, cloud_gateway
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.console import Visitor
@@ -154,3 +154,14 @@ def test_a_batch_that_was_signed_for_aws_but_never_sent_is_free(tmp_path):
         with pytest.raises(anthropic.APIStatusError, match="cannot be reached"):
             caller.send()
         assert (caller.outcomes(), caller.dollars()) == (["failed"], (0, 0))
+
+
+@pytest.mark.parametrize(
+    ("headers", "second", "expected"),
+    [({"tailrace-end-user": "acme"}, "ann", "acme"), ({}, "ann", "ann"), ({}, "bob", None)],
+)
+def test_each_record_of_a_batch_keeps_its_end_user_and_tags(caller, headers, second, expected):
+    asked = entries(params(metadata={"user_id": "ann"}), params(model="cheap", metadata={"user_id": second}))
+    batch = caller.batches.create(requests=asked, extra_headers=headers | {"tailrace-tags": "job=nightly"})
+    list(caller.batches.results(batch.id))
+    assert [(one["end_user"], one["tags"]) for one in caller.records()] == [(expected, {"job": "nightly"})] * 2

@@ -54,7 +54,7 @@ def test_the_same_node_finishes_an_answer_after_its_restart_and_forgets_the_prom
     gateway = Gateway(tmp_path, upstream.url, port=free_port(), drain_timeout=0.1, stream_retention=2)
     question = QUESTION | {"model": "claude-haiku-4-5", "messages": [{"role": "user", "content": "a private question"}]}
     with gateway, tailrace.Client(api_key=gateway.key, base_url=gateway.url, resumable=True) as client:
-        with client.stream(**question) as stream:
+        with client.stream(**question, end_user="ann", tags={"env": "prod"}) as stream:
             next(stream.text_stream)
             gateway.process.send_signal(stop)
             gateway.process.wait(30)
@@ -62,7 +62,8 @@ def test_the_same_node_finishes_an_answer_after_its_restart_and_forgets_the_prom
             gateway.__exit__()
             gateway.__enter__()
             assert stream.get_final_text() == WORDS
-        assert [record["outcome"] for record in gateway.records()] == ["recovered"]
+        (record,) = gateway.records()
+        assert (record["outcome"], record["end_user"], record["tags"]) == ("recovered", "ann", {"env": "prod"})
         wait_until(lambda: not holds_the_prompt())
 
 

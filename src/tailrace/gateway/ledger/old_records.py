@@ -32,7 +32,7 @@ class OldRecords:
 
 def _newest(up_to: datetime, connection: sa.Connection) -> dict[str, datetime]:
     old = sa.select(requests.c.id, requests.c.created_at).where(_WITHOUT_UPSTREAM, requests.c.created_at <= up_to)
-    return dict(connection.execute(old.order_by(requests.c.created_at.desc()).limit(_AT_ONCE)).tuples().all())
+    return dict(connection.execute(old.order_by(requests.c.created_at.desc()).limit(_AT_ONCE)).all())
 
 
 def _fill(request_ids: list[str], connection: sa.Connection) -> None:
