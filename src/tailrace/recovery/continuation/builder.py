@@ -6,8 +6,9 @@ from tailrace.protocol.message.usage import Usage
 from tailrace.protocol.request.body import RequestBody
 from tailrace.recovery.continuation import bodies
 from tailrace.recovery.continuation.ending import TextEnding, is_in_code
+from tailrace.recovery.continuation.fence import FenceCheck
 from tailrace.recovery.continuation.join import ExactJoin, OverlapJoin
-from tailrace.recovery.continuation.repeat import FenceCheck, RepeatCheck
+from tailrace.recovery.continuation.repeat import RepeatCheck
 from tailrace.recovery.continuation.splice import Splice, StartOver, TextJoin, spliced_usage
 from tailrace.recovery.delivered import Delivered, DeliveredBlock
 from tailrace.recovery.planner import Plan, text_at_end

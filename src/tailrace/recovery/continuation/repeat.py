@@ -48,7 +48,7 @@ class RepeatCheck:
             and event.index in self._text_blocks
         ):
             self._held.append(event)
-            self._add_text(_text_in(event))
+            self._add_text(text_in(event))
             if self._repeat_ends_at is not None and self._letter_count >= self._repeat_ends_at + LETTERS_TO_CHECK:
                 yield from self._release()
             elif len(self._held) > _MOST_EVENTS:
@@ -90,29 +90,6 @@ class RepeatCheck:
         return _without_first(size, held)
 
 
-class FenceCheck:
-    """After a cut inside a code block. A reply that ends the turn without closing it has left the rest out."""
-
-    def __init__(self) -> None:
-        self._is_open, self._has_text = True, False
-        self._held_stop: list[Event] = []
-        """Only the stop reason shows whether the block may close, and it comes after the block's stop."""
-
-    def add(self, event: Event) -> Iterator[Event]:
-        if self._is_open and self._has_text and type(event) is ContentBlockStop:
-            self._held_stop.append(event)
-            return
-        if self._is_open and type(event) is MessageDelta and event.delta.stop_reason == "end_turn":
-            raise CannotSplice("it ended inside a code block")
-        if type(event) is MessageDelta or (self._has_text and type(event) is ContentBlockStart):
-            yield from self._held_stop
-            self._is_open, self._held_stop = False, []
-        text = _text_in(event)
-        self._has_text |= bool(text)
-        self._is_open &= "`" not in text and "~" not in text
-        yield event
-
-
 def _check_beginning(ending: TextEnding, reply: str, places: list[int]) -> None:
     """`places` has the position in the reply of each letter, up to the end of the repeat."""
     pairs = zip(reversed(places), reversed(ending.letters), strict=False)
@@ -134,18 +111,18 @@ def _without_first(size: int, held: list[ContentBlockStart | ContentBlockDelta |
     """The events without their first `size` characters. A block that loses all its words loses its citations too."""
     blocks: dict[int, list[ContentBlockStart | ContentBlockDelta | ContentBlockStop]] = {}
     for event in held:
-        text = _text_in(event)
+        text = text_in(event)
         skipped, size = min(size, len(text)), max(size - len(text), 0)
         blocks.setdefault(event.index, []).append(_with_text(event, text[skipped:]) if skipped else event)
     for index, events in blocks.items():
-        text = "".join(map(_text_in, events))
+        text = "".join(map(text_in, events))
         if text.strip() or type(events[-1]) is not ContentBlockStop:
             yield from events
         elif text:
             yield from (ContentBlockStart(index, TextBlock(text)), ContentBlockStop(index))
 
 
-def _text_in(event: Event) -> str:
+def text_in(event: Event) -> str:
     match event:
         case ContentBlockStart(content_block=TextBlock(text=text)) | ContentBlockDelta(delta=TextDelta(text=text)):
             return text

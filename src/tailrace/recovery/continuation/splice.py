@@ -28,9 +28,10 @@ from tailrace.protocol.message.events import (
 )
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.message.usage import Usage
+from tailrace.recovery.continuation.fence import FenceCheck
 from tailrace.recovery.continuation.join import ExactJoin, OverlapJoin
 from tailrace.recovery.continuation.joined_block import JoinedTextBlock
-from tailrace.recovery.continuation.repeat import FenceCheck, RepeatCheck
+from tailrace.recovery.continuation.repeat import RepeatCheck
 from tailrace.recovery.fault import CannotSplice, OutOfTokens
 from tailrace.recovery.planner import Plan
 
