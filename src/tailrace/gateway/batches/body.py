@@ -41,8 +41,8 @@ class BatchBody:
     def __init__(self, data: bytes, call: Call, seat: Seat, aliases: ModelAliases) -> None:
         self._data, self._call = data.removeprefix(BOM), replace(call, path=MESSAGES)
         self._seat, self._aliases, self._members = seat, aliases, top_level_of(self._data)
-        self._array = bytes(self._members.pop("requests", b""))
-        self._places = places_of_items(self._array) if self._array.startswith(b"[") else []
+        self._array = memoryview(self._members.pop("requests", b""))
+        self._places = places_of_items(self._array) if bytes(self._array[:1]) == b"[" else []
         if not 0 < len(self._places) <= _MOST_REQUESTS:
             raise APIError.new(400, f"requests: Input should be a list of 1 to {_MOST_REQUESTS:,} requests")
         self.requested_models: set[str] = set()
@@ -91,7 +91,7 @@ class BatchBody:
     def _requests(self) -> Iterator[_Request]:
         """Each is parsed when its turn comes, since all of them together would take several times the body's memory."""
         for number, (start, end) in enumerate(self._places):
-            entry = self._array[start:end]
+            entry = bytes(self._array[start:end])
             with _about_request(number):
                 if not (params := top_level_of(entry).get("params")):
                     raise APIError.new(400, "params: Field required")

@@ -10,6 +10,7 @@ import msgspec
 from tailrace.protocol.wire.strict_json import dumps, loads
 
 Raw = bytes | msgspec.Raw
+_Document = bytes | memoryview
 
 _BEFORE_MEMBER = re.compile(rb'\s*+[{,]\s*+("(?:[^"\\]++|\\.)*+")\s*+:\s*+')
 _BEFORE_ITEM = re.compile(rb"\s*+[\[,]\s*+()")
@@ -22,7 +23,7 @@ class _Name(str):
 def members_of(data: bytes, check_name: Callable[[str, Collection[str]], None]) -> dict[str, Raw]:
     """Split an object. `check_name` gets each key and the earlier ones. Raises a ValidationError for no object."""
 
-    def decode(document: bytes) -> Any:
+    def decode(document: _Document) -> Any:
         seen: set[str] = set()
 
         def note_name(_: type, name: str) -> _Name:
@@ -81,12 +82,12 @@ def array_of(items: Iterable[bytes]) -> bytes:
     return b"[%s]" % b",".join(items)
 
 
-def _despite_lone_surrogates(decode: Callable[[bytes], Any], data: bytes) -> tuple[Any, bool]:
+def _despite_lone_surrogates(decode: Callable[[_Document], Any], data: _Document) -> tuple[Any, bool]:
     """If decoding fails, mask lone surrogates with escapes of the same size. Also returns whether that was needed."""
     try:
         return decode(data), False
     except msgspec.DecodeError:
-        return decode(data.replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")), True
+        return decode(bytes(data).replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")), True
 
 
 def _refuse_repeat(name: str, earlier: Collection[str]) -> None:
@@ -94,12 +95,12 @@ def _refuse_repeat(name: str, earlier: Collection[str]) -> None:
         raise ValueError("an object has a key more than once")
 
 
-def places_of_items(data: bytes) -> list[tuple[int, int]]:
+def places_of_items(data: _Document) -> list[tuple[int, int]]:
     items, _ = _despite_lone_surrogates(lambda document: msgspec.json.decode(document, type=list[msgspec.Raw]), data)
     return [(start, end) for _, start, end in _places(data, items, _BEFORE_ITEM)]
 
 
-def _places(data: bytes, values: Iterable[Raw], before: re.Pattern[bytes]) -> Iterator[tuple[bytes, int, int]]:
+def _places(data: _Document, values: Iterable[Raw], before: re.Pattern[bytes]) -> Iterator[tuple[bytes, int, int]]:
     """Find each value in the document. Yields its name, which is empty in an array, its start and its end."""
     end = 0
     for value in values:
