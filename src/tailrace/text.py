@@ -6,6 +6,8 @@ import re
 _UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
 _UNSAFE_IN_LINE = re.compile(f"[{_UNSAFE}\t\n]")
+# Text that already begins with an apostrophe gets another, or the guard could not be told from it and taken off.
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
 def printable(text: str) -> str:
@@ -22,7 +24,12 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 def spreadsheet_cell(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def without_formula_guard(cell: str) -> str:
+    """Undo `spreadsheet_cell`."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def _spelled_out(match: re.Match[str]) -> str:

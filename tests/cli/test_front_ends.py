@@ -19,6 +19,9 @@ GOOD = [
     ("seat", "budget_usd", "＄２５", "25"),
     ("seat", "budget_usd", "None", None),
     ("seat", "period", "Weekly", "week"),
+    ("seat", "budget_rule", " Strict", "strict"),
+    ("seat", "end_user_budget_usd", "$.50", "0.5"),
+    ("seat", "end_user_rpm", "10", 10),
     ("seat", "concurrency", "off", None),
     ("seat", "rpm", "1,000", 1000),
     ("seat", "models", "a, b-* a", ["a", "b-*"]),
@@ -40,7 +43,17 @@ GOOD = [
 ]
 # What each has before a good value is given, so that every one of those is a change.
 BEFORE = {
-    "seat": {"budget_usd": 7, "period": "day", "concurrency": 7, "rpm": 7, "models": "m", "upstreams": None},
+    "seat": {
+        "budget_usd": 7,
+        "period": "day",
+        "budget_rule": "loose",
+        "concurrency": 7,
+        "rpm": 7,
+        "models": "m",
+        "upstreams": None,
+        "end_user_budget_usd": 7,
+        "end_user_rpm": 7,
+    },
     "key": {
         "name": "old",
         "expires_at": "7d",
@@ -83,8 +96,8 @@ class Commands:
         self._where = ["--data-dir", str(gateway.database.parent), "--config", os.devnull]
 
     def label(self, field):
-        flags = {"budget_usd": "budget", "expires_at": "expires", "forbidden_recovery": "forbid-recovery"}
-        return f"--{flags.get(field, field.replace('_', '-'))}"
+        flags = {"expires_at": "expires", "forbidden_recovery": "forbid-recovery"}
+        return f"--{flags.get(field, field.removesuffix('_usd').replace('_', '-'))}"
 
     def create(self, kind, fields):
         return self._run(["seats", "set", UNMADE] if kind == "seat" else ["keys", "create", "--seat", UNMADE], fields)

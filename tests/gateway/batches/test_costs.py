@@ -62,6 +62,8 @@ def test_a_batch_holds_budget_against_batches_and_messages_until_it_ends(gateway
     spent, held = caller.dollars()
     assert (spent, round(held, 3), caller.seat.usage("running")) == (0, Decimal("0.5"), (0,))
     assert Decimal(gateway.admin.get(f"seats/{caller.seat.name}")["held_usd"]) == held
+    listed = {seat["name"]: seat["held_by_batches_usd"] for seat in gateway.command("seats", "list")}
+    assert Decimal(listed[caller.seat.name]) == held
     with Visitor(gateway.url) as visitor:
         visitor.sign_in(gateway.admin.headers["authorization"].split()[1])
         assert "$0.00 of $0.52 this month; batches hold $0.50" in visitor.says(f"seats?q={caller.seat.name}")

@@ -27,12 +27,21 @@ def test_a_ledger_moves_to_postgresql_whole(tmp_path, upstream, postgresql):
         return run_tailrace("database", "copy", "--to", url.replace("postgresql:", "postgres:"), home=tmp_path)
 
     def everything(gateway):
-        listings = (["keys", "list"], ["seats", "list"], ["requests"], ["admin", "audit"], ["usage", "--by", "day"])
+        listings = (
+            ["keys", "list"],
+            ["seats", "list"],
+            ["teams", "list"],
+            ["requests"],
+            ["admin", "audit"],
+            ["usage", "--by", "day"],
+        )
         return [sorted(gateway.command(*words), key=str) for words in listings]
 
     url = postgresql.new_database()
     with Gateway(tmp_path, upstream.url) as old:
-        seat = (admin := Admin(old)).seat("Zoë", budget_usd="2500", models="claude-*")
+        (admin := Admin(old)).call("POST", "teams", {"name": "data", "seat_models": "claude-*"})
+        admin.call("PATCH", "budget", {"budget_usd": 10**6})
+        seat = admin.seat("Zoë", budget_usd="2500", team="data")
         assert seat.ask().status == 200
         with closing(sqlite3.connect(old.database)) as database:
             insert(database, made_up(300, keys_in(database), datetime.now(UTC) - timedelta(days=9), 8))
@@ -44,7 +53,9 @@ def test_a_ledger_moves_to_postgresql_whole(tmp_path, upstream, postgresql):
     with Gateway(tmp_path, upstream.url, database_url=url) as new:
         assert everything(new) == everything(old)
         assert new.ask(headers={"x-api-key": seat.key}).status == 200
-        assert new.http.post("/tailrace/admin/seats", json={"name": "next"}, headers=admin.headers).status_code == 201
+        for kind in ("seats", "teams"):
+            assert new.http.post(f"/tailrace/admin/{kind}", json={"name": "next"}, headers=admin.headers).is_success
+        assert Admin(new).call("PATCH", "budget", {"period": "day"})["budget_usd"] == "1000000"
         assert postgresql.PASSWORD not in new.log
 
 

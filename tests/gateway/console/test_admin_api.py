@@ -40,6 +40,7 @@ def test_a_seat_from_its_making_to_its_spending(admin, upstream):
     assert changed in admin.all("seats", limit=7)
     assert changed == {
         "team": None,
+        "held_by_batches_usd": "0",
         "budget_rule": "strict",
         "end_user_budget_usd": None,
         "end_user_rpm": None,

@@ -29,6 +29,21 @@ def test_the_migrations_make_the_tables_that_the_code_uses(tmp_path):
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
+def test_a_budget_from_before_the_rules_stays_loose_and_any_later_one_is_strict(tmp_path):
+    engine = sa.create_engine(f"sqlite:///{tmp_path / 'tailrace.db'}")
+    with engine.begin() as connection:
+        migrate(connection, "0013")
+        connection.exec_driver_sql(
+            "INSERT INTO seats (name, folded_name, created_at, budget_usd) VALUES (?1, ?1, '2026-01-01 00:00:00', ?2)",
+            [("had", "25"), ("had not", None)],
+        )
+    engine.dispose()
+    for name in ("had", "had not"):
+        run_tailrace("seats", "set", name, "--budget", "50", "--data-dir", tmp_path, home=tmp_path)
+    listed = json_from_command("seats", "list", data_dir=tmp_path)
+    assert [(seat["budget_usd"], seat["budget_rule"]) for seat in listed] == [("50", "loose"), ("50", "strict")]
+
+
 def test_only_its_owner_can_enter_a_new_data_folder(tmp_path):
     with Store(tmp_path / "data/demo"):
         assert [(tmp_path / name).stat().st_mode & 0o777 for name in ("data", "data/demo")] == [0o700] * 2

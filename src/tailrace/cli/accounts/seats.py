@@ -6,21 +6,32 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from tailrace.cli.accounts.limits import BudgetFlags, Names, limits_in_words
+from tailrace.cli.accounts.seat_import import import_
 from tailrace.cli.options.data import DataOptions, given
 from tailrace.cli.output.messages import note
-from tailrace.cli.output.tables import Output, print_rows
+from tailrace.cli.output.tables import Output, print_used_columns
 from tailrace.gateway.accounts.keys import count_active_keys
-from tailrace.gateway.accounts.seats import Seat, list_seats
-from tailrace.gateway.admin.seats import change_seat, create_seat, delete_seat, set_seat, show_seat
+from tailrace.gateway.accounts.limits.seat_limits import BudgetRule
+from tailrace.gateway.accounts.seats import Seat
+from tailrace.gateway.admin.seats import change_seat, create_seat, delete_seat, seats_of, set_seat, show_seat
 from tailrace.gateway.store.paging import WHOLE
 
 seats = App(name="seats", help="Create and list seats, set their limits and suspend them.")
 
 _SeatName = Annotated[str, Parameter(help="The seat.")]
+_SELDOM_USED = {
+    "team": None,
+    "budget_rule": BudgetRule.STRICT,
+    "end_user_budget_usd": None,
+    "end_user_rpm": None,
+    "held_by_batches_usd": "0",
+}
 _COLUMNS = [
     *("name", "created_at", "active_keys", "budget_usd", "period", "concurrency", "rpm", "models", "suspended"),
-    *("upstreams", "spent_usd", "resets_at"),
+    *("upstreams", "spent_usd", "resets_at", *_SELDOM_USED),
 ]
+# In CSV the later columns stay last, since a script may go by their places.
+_TABLE_COLUMNS = [*dict.fromkeys(("name", "team", *_COLUMNS))]
 
 
 @Parameter(name="*")
@@ -46,12 +57,22 @@ _NO_FLAGS = SeatFlags()
 
 
 @seats.command(name="list")
-def list_(*, output: Output = Output(), data: DataOptions = DataOptions()) -> None:
-    """List the seats, with their limits and what they have spent in the present period."""
+def list_(*, team: str | None = None, output: Output = Output(), data: DataOptions = DataOptions()) -> None:
+    """List the seats, with their limits and what they have spent in the present period.
+
+    Parameters
+    ----------
+    team
+        Only this team's seats, or with `none` those that are in no team.
+    """
     with data.reading() as connection:
-        rows = (show_seat(connection, seat) for seat in list_seats(connection, WHOLE))
-        if not print_rows(rows, _COLUMNS, output.chosen):
-            note(f"There are no seats in {data.settings().where}")
+        rows = (show_seat(connection, seat) for seat in seats_of(connection, team, WHOLE))
+        columns = _TABLE_COLUMNS if output.chosen == "table" else _COLUMNS
+        if not print_used_columns(rows, columns, _SELDOM_USED, output.chosen):
+            note(f"There are no {'' if team is None else 'such '}seats in {data.settings().where}")
+
+
+seats.command(import_, name="import")
 
 
 @seats.command

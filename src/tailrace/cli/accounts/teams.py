@@ -8,13 +8,22 @@ from cyclopts import App, Parameter
 from tailrace.cli.accounts.limits import BudgetFlags, Names, limits_in_words
 from tailrace.cli.options.data import DataOptions
 from tailrace.cli.output.messages import note
-from tailrace.gateway.accounts.limits.seat_limits import Limits
-from tailrace.gateway.accounts.teams import team_named
-from tailrace.gateway.admin.teams import change_team, create_team, delete_team
+from tailrace.cli.output.tables import Output, print_used_columns
+from tailrace.gateway.accounts.limits.seat_limits import BudgetRule, Limits
+from tailrace.gateway.accounts.teams import list_teams, team_named
+from tailrace.gateway.admin.teams import change_team, create_team, delete_team, limits_for_new_seats, show_team
+from tailrace.gateway.store.paging import WHOLE
 
 teams = App(name="teams", help="Group seats into teams that share a budget.")
 
 _TeamName = Annotated[str, Parameter(help="The team.")]
+_SELDOM_USED = {
+    "held_by_batches_usd": "0",
+    "budget_rule": BudgetRule.STRICT,
+    "models": None,
+    **limits_for_new_seats(Limits()),
+}
+_COLUMNS = ["name", "seats", "budget_usd", "period", "spent_usd", "remaining_usd", "resets_at", *_SELDOM_USED]
 
 
 @Parameter(name="*")
@@ -43,6 +52,15 @@ class TeamFlags(BudgetFlags):
 
 
 _NO_FLAGS = TeamFlags()
+
+
+@teams.command(name="list")
+def list_(*, output: Output = Output(), data: DataOptions = DataOptions()) -> None:
+    """List the teams, with their limits and what they have spent in the present period."""
+    with data.reading() as connection:
+        rows = (show_team(connection, team) for team in list_teams(connection, WHOLE))
+        if not print_used_columns(rows, _COLUMNS, _SELDOM_USED, output.chosen):
+            note(f"There are no teams in {data.settings().where}")
 
 
 @teams.command(name="set")

@@ -55,10 +55,13 @@ class DataOptions:
     def making_seat_if_new(self) -> AbstractContextManager[AdminTransaction]:
         return self.changing() if self.settings().refuse_unknown_seats else self.creating()
 
+    def transaction_on(self, connection: sa.Connection) -> AdminTransaction:
+        return AdminTransaction(command_actor(), connection, SeatRules.of_command(self.settings()))
+
     @contextmanager
     def _transaction_in(self, store: Store) -> Iterator[AdminTransaction]:
         with store, store.writing() as connection:
-            yield AdminTransaction(command_actor(), connection, SeatRules.of_command(self.settings()))
+            yield self.transaction_on(connection)
 
 
 def command_actor() -> str:

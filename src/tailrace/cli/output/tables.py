@@ -30,6 +30,7 @@ _SHORT_HEADINGS = {
     "cache_creation_input_tokens": "cache_write",
     "cache_read_input_tokens": "cache_read",
     "estimated_cost_usd": "est. usd",
+    "held_by_batches_usd": "batches_hold_usd",
     "recovery_cost_usd": "recovery_usd",
     "cache_hit_rate": "cache_hits",
     "mean_first_token_ms": "first_token_ms",
@@ -53,6 +54,14 @@ class Output:
 def print_rows(rows: Iterable[Row], columns: Sequence[str], format: Format) -> int:
     """Return how many rows were printed. JSON has every field of a row, while a table and CSV have `columns`."""
     return {"table": _print_table, "json": _print_json, "csv": _print_csv}[format](rows, columns)
+
+
+def print_used_columns(rows: Iterable[Row], columns: Sequence[str], unused: Row, format: Format) -> int:
+    """Like `print_rows`, but a table leaves out a column if it has its value in `unused` in every row."""
+    if format == "table":
+        rows = list(rows)
+        columns = [name for name in columns if name not in unused or any(row[name] != unused[name] for row in rows)]
+    return print_rows(rows, columns, format)
 
 
 def print_newest(

@@ -16,6 +16,10 @@ from tailrace.problems import NotFound
 _NOT_DELETED = seats.c.deleted_at.is_(None)
 _WITH_TEAM = sa.select(seats, *TEAM_COLUMNS).outerjoin_from(seats, teams)
 _WITH_ID = _WITH_TEAM.where(seats.c.id == sa.bindparam("id"))
+# An import runs these for each row while it holds the lock, and building a statement takes longer than running it.
+_INSERT = seats.insert().returning(seats.c.id)
+_UPDATE = seats.update().where(seats.c.id == sa.bindparam("seat_id"))
+_NO_LIMITS = Limits()
 
 
 class Seat(msgspec.Struct, frozen=True):
@@ -35,6 +39,9 @@ class Seat(msgspec.Struct, frozen=True):
     def team_name(self) -> str | None:
         return self.team.name if self.team else None
 
+    def may_use(self, model: str) -> bool:
+        return all(limits.allows(model) for limits in self.model_lists)
+
     def is_in(self, scope: Scope) -> bool:
         return scope.has(self.team_id, self.id)
 
@@ -43,10 +50,17 @@ class Seat(msgspec.Struct, frozen=True):
         """Its own limits and its team's, where they list models. A model must be in each of those lists."""
         return [limits for limits in (self.limits, self.team and self.team.limits) if limits and limits.models]
 
+    @property
+    def listed_models(self) -> list[str]:
+        return [name for limits in self.model_lists for name in limits.models or ()]
 
-def create_seat(connection: sa.Connection, typed_name: str) -> Seat:
-    new = seats.insert().values(**names.name_columns(typed_name, "a seat's"), created_at=datetime.now(UTC))
-    return _seat_in(connection.execute(new.returning(seats)).one())
+
+def create_seat(
+    connection: sa.Connection, typed_name: str, team: Team | None = None, limits: Limits = _NO_LIMITS
+) -> Seat:
+    named, now = names.name_columns(typed_name, "a seat's"), datetime.now(UTC)
+    seat_id = connection.execute(_INSERT, {**named, "created_at": now, **_columns_of(team, limits)}).scalar_one()
+    return Seat(seat_id, named["name"], now, limits, team=team)
 
 
 def rename_seat(connection: sa.Connection, seat: Seat, typed_name: str) -> Seat:
@@ -92,9 +106,23 @@ def seat_with_id(connection: sa.Connection, seat_id: int) -> Seat:
     raise NotFound("there is no such seat")
 
 
-def list_seats(connection: sa.Connection, page: Page, containing: str = "", scope: Scope = EVERYTHING) -> Listing[Seat]:
+def list_seats(
+    connection: sa.Connection,
+    page: Page,
+    containing: str = "",
+    scope: Scope = EVERYTHING,
+    *,
+    without_team: bool = False,
+) -> Listing[Seat]:
     query = _WITH_TEAM.where(_NOT_DELETED, names.name_contains(seats, containing), *seats_in(scope))
+    if without_team:
+        query = query.where(seats.c.team_id.is_(None))
     return Listing(connection, query, [seats.c.folded_name], page, _seat_in)
+
+
+def seats_by_folded_name(connection: sa.Connection) -> dict[str, Seat]:
+    """Deleted seats are among them, under the names that they are kept by."""
+    return {row.folded_name: _seat_in(row) for row in connection.execute(_WITH_TEAM)}
 
 
 def count_seats(connection: sa.Connection, team: Team) -> int:
@@ -108,8 +136,11 @@ def seat_names(connection: sa.Connection, limit: int, scope: Scope) -> list[str]
 
 def save_seat(connection: sa.Connection, seat: Seat) -> None:
     """Store its limits and its team."""
-    columns = msgspec.to_builtins(seat.limits) | {"team_id": seat.team_id}
-    connection.execute(seats.update().where(seats.c.id == seat.id), columns)
+    connection.execute(_UPDATE, {"seat_id": seat.id, **_columns_of(seat.team, seat.limits)})
+
+
+def _columns_of(team: Team | None, limits: Limits) -> dict[str, object]:
+    return {"team_id": team.id if team else None, **msgspec.to_builtins(limits)}
 
 
 def _seat_in(row: Row) -> Seat:

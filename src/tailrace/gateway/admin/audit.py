@@ -46,6 +46,7 @@ Action = Literal[
     "settings.reload_failed",
 ]
 ACTIONS: tuple[str, ...] = get_args(Action)
+_ADD_ENTRY = audit.insert()
 
 
 class AuditEntry(msgspec.Struct, frozen=True):
@@ -56,6 +57,10 @@ class AuditEntry(msgspec.Struct, frozen=True):
     subject: str
     changes: dict[str, dict[str, Any]]
     """Each changed field, with its old value under `from` and its new one under `to`."""
+
+
+def differences(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, dict[str, Any]]:
+    return {name: {"from": before.get(name), "to": value} for name, value in after.items() if before.get(name) != value}
 
 
 @dataclass(frozen=True)
@@ -91,13 +96,9 @@ class AdminTransaction:
 
         Only the leads of the team with `team_id` are shown it, besides those who see everything.
         """
-        changes = {
-            name: {"from": before.get(name), "to": value} for name, value in after.items() if before.get(name) != value
-        }
-        if changes:
+        if changes := differences(before, after):
             row = {"id": new_id("audit"), "actor": self.actor, "action": action, "subject": subject}
             # A restore writes to a database of any revision, which may lack the column.
             team = {} if team_id is None else {"team_id": team_id}
-            self.connection.execute(
-                audit.insert().values(**row, **team, created_at=datetime.now(UTC), changes=msgspec.to_builtins(changes))
-            )
+            what = {"created_at": datetime.now(UTC), "changes": msgspec.to_builtins(changes)}
+            self.connection.execute(_ADD_ENTRY, row | team | what)

@@ -47,7 +47,12 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, dict):
         value = tags_as_text(value)
     elif type(value) is not str:
-        value = " ".join(value) if isinstance(value, list | tuple) else msgspec.to_builtins(value)
+        value = _joined(value) if isinstance(value, list | tuple) else msgspec.to_builtins(value)
     if isinstance(value, bool):
         return str(value).lower()
     return spreadsheet_cell(value) if isinstance(value, str) else value
+
+
+def _joined(names: Sequence[str]) -> str:
+    """If a name has a space, as an upstream's may, a comma ends each name."""
+    return "".join(f"{name}," for name in names) if any(" " in name for name in names) else " ".join(names)

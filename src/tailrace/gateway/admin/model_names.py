@@ -1,7 +1,8 @@
 """Warnings about the models that a seat or the settings name. An unknown name is accepted: the model may be new."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache, partial
 
 import sqlalchemy as sa
 
@@ -26,6 +27,15 @@ def model_warnings(patterns: Sequence[str], known: Collection[str], whose: str =
         yield _unknown_model(typed, known)
     if unknown and len(unknown) == len(patterns):
         yield f"{whose} is refused every known model until its list of models is corrected."
+
+
+def team_model_warnings(seats: Iterable[Seat], known: Collection[str]) -> Iterator[str]:
+    """A model must be in both the seat's list and its team's."""
+    share_a_model = cache(partial(_share_a_model, tuple(known)))
+    if refused := [
+        seat.name for seat in seats if seat.team and not share_a_model(seat.limits.models, seat.team.limits.models)
+    ]:
+        yield f"No known model is in both the team's list of models and that of {seats_in_words(refused)}."
 
 
 def model_table_warnings(settings: Settings, known: Collection[str]) -> Iterator[str]:
@@ -69,15 +79,11 @@ def _seat_alias_warnings(connection: sa.Connection, aliases: ModelAliases) -> It
 def refused_alias_warnings(seats: Collection[Seat], aliases: ModelAliases) -> Iterator[str]:
     """An alias can move a seat to a model that its own list refuses."""
     refused: dict[tuple[str, str], list[str]] = {}
-    for seat in (seat for seat in seats if seat.limits.models):
+    for seat in (seat for seat in seats if seat.listed_models):
         own = aliases.by_seat.get(folded(seat.name), {})
         for name in aliases.for_all | own:
-            was_usable = (
-                name in own
-                or seat.limits.allows(name)
-                or any(is_among(one, [name]) for one in seat.limits.models or ())
-            )
-            if was_usable and not seat.limits.allows(model := aliases.resolve(seat.name, name)):
+            was_usable = name in own or seat.may_use(name) or any(is_among(one, [name]) for one in seat.listed_models)
+            if was_usable and not seat.may_use(model := aliases.resolve(seat.name, name)):
                 refused.setdefault((name, model), []).append(seat.name)
     for (name, model), names in refused.items():
         yield f"model_aliases: {name} stands for {model}, which {seats_in_words(names)} may not use."
@@ -86,6 +92,12 @@ def refused_alias_warnings(seats: Collection[Seat], aliases: ModelAliases) -> It
 def seats_in_words(names: Sequence[str]) -> str:
     more = f" and {len(names) - _SEATS_NAMED:,} more" if len(names) > _SEATS_NAMED else ""
     return f"the seat{'s' * (len(names) > 1)} {', '.join(sorted(names)[:_SEATS_NAMED])}{more}"
+
+
+def _share_a_model(known: Collection[str], one: Sequence[str] | None, other: Sequence[str] | None) -> bool:
+    return not (one and other) or any(
+        is_among(model, one) and is_among(model, other) for model in (*known, *one, *other)
+    )
 
 
 def _is_known(pattern: str, known: Collection[str]) -> bool:

@@ -10,7 +10,7 @@ import msgspec
 from tailrace.billing.prices.price_list import Prices, list_prices
 from tailrace.gateway.settings.schema import Settings
 from tailrace.problems import BadInput, BadValue
-from tailrace.user_input import advice_on
+from tailrace.user_input import advice_on, folded
 
 _SAVED = "seat-rules.json"
 
@@ -24,13 +24,16 @@ class SeatRules:
     """The known models: those that have a price, and those that an upstream's settings name."""
     seats_with_aliases: Sequence[str] = ()
     """Their folded names."""
+    teams_of_groups: Sequence[str] = ()
+    """The folded names of the teams in `sso_groups`."""
 
     @classmethod
     def of_gateway(cls, settings: Settings, prices: Prices) -> Self:
         upstreams = settings.upstreams_in_order
         named = [name for own in upstreams for name in (*own.models, *own.only_models) if "*" not in name]
         names, aliased = [own.shown_name for own in upstreams], [*settings.model_aliases.by_seat]
-        return cls(names, settings.refuse_unknown_seats, [*prices.models, *named], aliased)
+        teams = [folded(rule.team) for rule in settings.sso_groups.values() if rule.team]
+        return cls(names, settings.refuse_unknown_seats, [*prices.models, *named], aliased, teams)
 
     @classmethod
     def of_command(cls, settings: Settings) -> Self:
@@ -45,7 +48,11 @@ class SeatRules:
         saved = _saved_rules(settings)
         refuses = saved.refuse_unknown_seats or own.refuse_unknown_seats
         return cls(
-            saved.upstreams, refuses, [*own.models, *saved.models], [*own.seats_with_aliases, *saved.seats_with_aliases]
+            saved.upstreams,
+            refuses,
+            [*own.models, *saved.models],
+            [*own.seats_with_aliases, *saved.seats_with_aliases],
+            [*own.teams_of_groups, *saved.teams_of_groups],
         )
 
     def check_pin(self, names: Sequence[str], field: str = "upstreams") -> None:

@@ -6,9 +6,11 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
+from tailrace.billing.prices.money import exact
 from tailrace.config.values import read_switch
 from tailrace.gateway.accounts import seats
 from tailrace.gateway.accounts.keys import Key, count_active_keys, list_keys, update_key
+from tailrace.gateway.accounts.limits.seat_limits import Limits
 from tailrace.gateway.accounts.limits.spending import Load, SeatSpending, describe
 from tailrace.gateway.accounts.names import checked_name
 from tailrace.gateway.accounts.roles import Permission
@@ -17,9 +19,10 @@ from tailrace.gateway.accounts.sign_on.people import delete_person, person_with_
 from tailrace.gateway.accounts.teams import Team, find_team, team_with_id
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, Readers, read_fields, read_text
-from tailrace.gateway.admin.limits.values import SEAT_LIMITS, read_team_name, with_changes
-from tailrace.gateway.admin.model_names import model_warnings
-from tailrace.gateway.store.paging import WHOLE
+from tailrace.gateway.admin.limits.values import SEAT_LIMITS, read_team_name, says_no_team, with_changes
+from tailrace.gateway.admin.model_names import model_warnings, team_model_warnings
+from tailrace.gateway.store.paging import WHOLE, Listing, Page
+from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.problems import BadValue, Conflict, NotFound
 from tailrace.user_input import folded
 
@@ -54,19 +57,25 @@ def existing_or_new_seat(transaction: AdminTransaction, name: str, team: str | N
 def ensure_seat(transaction: AdminTransaction, name: str, team: str | None = None) -> Seat:
     """Return the seat of that name. A new one is made even with `refuse_unknown_seats`.
 
-    Every seat is made here. A new one joins `team` and starts with the limits that the team gives its new seats.
+    A new one joins `team` and starts with the limits that the team gives its new seats.
     """
     checked_name(name, "a seat's")
     if seat := seats.seat_named(transaction.connection, name):
         return seat
     if team is None:
         transaction.require(Permission.MANAGE_TEAMS, "make a seat that is in no team")
-    joined, seat = _team_to_join(transaction, team), seats.create_seat(transaction.connection, name)
-    before = _fields_of(seat)
-    if joined:
-        seat = replace(seat, team=joined, limits=joined.seat_limits)
-        seats.save_seat(transaction.connection, seat)
-    transaction.audit("seat.create", seat.name, before, {"name": seat.name, **_fields_of(seat)}, seat.team_id)
+    joined = _team_to_join(transaction, team)
+    return add_seat(transaction, name, joined, limits_of_new_seat(joined))
+
+
+def limits_of_new_seat(team: Team | None) -> Limits:
+    return team.seat_limits if team else Limits()
+
+
+def add_seat(transaction: AdminTransaction, name: str, team: Team | None, limits: Limits) -> Seat:
+    """Make a seat whose name, team and limits have been checked."""
+    seat = seats.create_seat(transaction.connection, name, team, limits)
+    transaction.audit("seat.create", seat.name, asdict(Limits()), {"name": seat.name, **fields_of(seat)}, seat.team_id)
     return seat
 
 
@@ -102,13 +111,21 @@ def update_seat(transaction: AdminTransaction, seat: Seat, changes: dict[str, An
         transaction.require(Permission.MANAGE_GATEWAY, "change the upstreams that a seat is pinned to")
     transaction.rules.check_pin(limits.get("upstreams") or ())
     transaction.warnings.extend(model_warnings(limits.get("models") or (), transaction.rules.models))
-    changed = replace(seat, team=team, limits=with_changes(seat.limits, limits))
+    changed = store_changes(transaction, seat, team, with_changes(seat.limits, limits))
+    if {"team", "models"} & {*changes}:
+        transaction.warnings.extend(team_model_warnings([changed], transaction.rules.models))
+    return changed
+
+
+def store_changes(transaction: AdminTransaction, seat: Seat, team: Team | None, limits: Limits) -> Seat:
+    """Give the seat a team and limits that have been checked."""
+    changed = replace(seat, team=team, limits=limits)
     if changed != seat:
         seats.save_seat(transaction.connection, changed)
         # The entry of a move between two teams names both, so it is for the leads of neither.
         team_ids = {seat.team_id, changed.team_id} - {None}
         team_id = team_ids.pop() if len(team_ids) == 1 else None
-        transaction.audit("seat.change", seat.name, _fields_of(seat), _fields_of(changed), team_id)
+        transaction.audit("seat.change", seat.name, fields_of(seat), fields_of(changed), team_id)
     return changed
 
 
@@ -142,12 +159,24 @@ def delete_seat(transaction: AdminTransaction, name: str, given: Given) -> tuple
     return seat.name, kept_as
 
 
+def seats_of(
+    connection: sa.Connection, team_name: str | None, page: Page, scope: Scope = EVERYTHING, containing: str = ""
+) -> Listing[Seat]:
+    """List the seats of a team, or those in no team if its name is `none`, or else all."""
+    if team_name is not None and says_no_team(team_name):
+        return seats.list_seats(connection, page, containing, scope, without_team=True)
+    within = scope if team_name is None else find_team(connection, team_name, scope).scope
+    return seats.list_seats(connection, page, containing, within)
+
+
 def show_seat(connection: sa.Connection, seat: Seat, load: Load | None = None) -> dict[str, object]:
     about = {"name": seat.name, "created_at": seat.created_at, "active_keys": count_active_keys(connection, seat)}
-    return about | {"team": seat.team_name} | describe(SeatSpending.of(connection, seat), load)
+    spending = SeatSpending.of(connection, seat)
+    held = {"held_by_batches_usd": exact(spending.held_by_batches)}
+    return about | {"team": seat.team_name} | describe(spending, load) | held
 
 
-def _fields_of(seat: Seat) -> dict[str, Any]:
+def fields_of(seat: Seat) -> dict[str, Any]:
     return {"team": seat.team_name, **asdict(seat.limits)}
 
 

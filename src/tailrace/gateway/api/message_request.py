@@ -70,7 +70,7 @@ def fallbacks_for(model: str, principal: Principal, seat: Seat, settings: Settin
     models = dict.fromkeys(map(resolve, listed))
     allowed = {*map(resolve, principal.token.permissions.models or ())} if principal.token else models
     others = (name for name in models if name in allowed and not is_among(model, [name]))
-    return tuple(name for name in others if all(limits.allows(name) for limits in seat.model_lists))
+    return tuple(name for name in others if seat.may_use(name))
 
 
 def check_thread(body: RequestBody, key: Key, settings: Settings) -> None:

@@ -11,10 +11,11 @@ from aiohttp import web
 
 from tailrace.gateway.accounts.keys import find_key
 from tailrace.gateway.accounts.limits.admission import Admission
+from tailrace.gateway.accounts.limits.spending import OVERALL, Level
 from tailrace.gateway.accounts.roles import Permission
-from tailrace.gateway.accounts.seats import Seat, find_seat, list_seats
+from tailrace.gateway.accounts.seats import Seat, find_seat
 from tailrace.gateway.accounts.sign_on.people import list_people
-from tailrace.gateway.accounts.teams import Team
+from tailrace.gateway.accounts.teams import Team, find_team, list_teams
 from tailrace.gateway.admin import captures, keys, reports, seats, teams, tokens
 from tailrace.gateway.admin.access.audit_search import (
     AUDIT_FILTERS,
@@ -23,7 +24,7 @@ from tailrace.gateway.admin.access.audit_search import (
 )
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, read_choice, read_count, read_fields
-from tailrace.gateway.admin.limits.overall_budget import change_overall_budget
+from tailrace.gateway.admin.limits.overall_budget import change_overall_budget, show_overall_budget
 from tailrace.gateway.admin.maintenance import pruning
 from tailrace.gateway.admin.maintenance.erasure import erase_end_user
 from tailrace.gateway.admin.prices import price_report
@@ -74,8 +75,12 @@ class AdminAPI:
             ("GET", _SEAT, self._seat),
             ("PATCH", _SEAT, self._change_seat),
             ("DELETE", _SEAT, self._delete_seat),
+            ("GET", "/teams", self._teams),
             ("POST", "/teams", self._create_team),
+            ("GET", _TEAM, self._team),
             ("PATCH", _TEAM, self._change_team),
+            ("DELETE", _TEAM, self._delete_team),
+            ("GET", "/budget", self._budget),
             ("PATCH", "/budget", self._change_budget),
             ("GET", "/keys", self._keys),
             ("POST", "/keys", self._create_key),
@@ -107,8 +112,10 @@ class AdminAPI:
 
     @needs(Permission.READ_REPORTS)
     async def _seats(self, request: web.Request) -> web.Response:
-        page, _ = paged_query_of(request)
-        found = await self._store.report(lambda connection: page_of(list_seats(connection, page, scope=request[SCOPE])))
+        page, query = paged_query_of(request, "team")
+        found = await self._store.report(
+            lambda connection: page_of(seats.seats_of(connection, query.get("team"), page, request[SCOPE]))
+        )
         return encoded_response(found | {"data": await self._shown(found["data"])})
 
     @needs(Permission.READ_REPORTS)
@@ -131,6 +138,18 @@ class AdminAPI:
         name, kept_as = await self._run_without_fields(request, delete, "revoke_keys")
         return encoded_response({"name": name, "kept_as": kept_as} if kept_as else {"name": name})
 
+    @needs(Permission.READ_REPORTS)
+    async def _teams(self, request: web.Request) -> web.Response:
+        page, _ = paged_query_of(request)
+        found = await self._store.report(lambda connection: page_of(list_teams(connection, page, request[SCOPE])))
+        return encoded_response(found | {"data": await self._shown_teams(found["data"])})
+
+    @needs(Permission.READ_REPORTS)
+    async def _team(self, request: web.Request) -> web.Response:
+        query_of(request)
+        team = await self._store.read(partial(find_team, typed_name=request.match_info["id"], scope=request[SCOPE]))
+        return await self._one_team(request, team)
+
     @needs(Permission.MANAGE_TEAMS)
     async def _create_team(self, request: web.Request) -> web.Response:
         return await self._one_team(request, await self._run(request, teams.create_team), 201)
@@ -140,8 +159,20 @@ class AdminAPI:
         return await self._one_team(request, await self._run_on(request, teams.change_team))
 
     @needs(Permission.MANAGE_TEAMS)
+    async def _delete_team(self, request: web.Request) -> web.Response:
+        delete = partial(teams.delete_team, given=query_of(request, "release_seats"))
+        name, kept_as = await self._run_without_fields(request, delete, "release_seats")
+        return _with_warnings(request, {"name": name, "kept_as": kept_as})
+
+    @needs(Permission.READ_GATEWAY)
+    async def _budget(self, request: web.Request) -> web.Response:
+        query_of(request)
+        return await self._overall_budget()
+
+    @needs(Permission.MANAGE_TEAMS)
     async def _change_budget(self, request: web.Request) -> web.Response:
-        return encoded_response(await self._run(request, change_overall_budget))
+        await self._run(request, change_overall_budget)
+        return await self._overall_budget()
 
     @needs(Permission.READ_REPORTS)
     async def _keys(self, request: web.Request) -> web.Response:
@@ -294,7 +325,16 @@ class AdminAPI:
         return _with_warnings(request, shown, status)
 
     async def _one_team(self, request: web.Request, team: Team, status: int = 200) -> web.Response:
-        return _with_warnings(request, await self._store.report(partial(teams.show_team, team=team)), status)
+        (shown,) = await self._shown_teams([team])
+        return _with_warnings(request, shown, status)
+
+    async def _shown_teams(self, found: list[Team]) -> list[dict[str, object]]:
+        loads = list(zip(found, await self._admission.loads_of([team.id for team in found], Level.TEAM), strict=True))
+        return await self._store.report(lambda connection: [teams.show_team(connection, *pair) for pair in loads])
+
+    async def _overall_budget(self) -> web.Response:
+        (load,) = await self._admission.loads_of([OVERALL.id], Level.OVERALL)
+        return await self._report(partial(show_overall_budget, load=load))
 
     async def _shown(self, found: list[Seat]) -> list[dict[str, object]]:
         loads = list(zip(found, await self._admission.loads_of([seat.id for seat in found]), strict=True))

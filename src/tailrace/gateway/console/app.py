@@ -13,6 +13,7 @@ from tailrace.gateway.console.pages.playground import Playground
 from tailrace.gateway.console.pages.requests import Requests
 from tailrace.gateway.console.pages.seats import Seats
 from tailrace.gateway.console.pages.sign_on import SignOnPages
+from tailrace.gateway.console.pages.teams import Teams
 from tailrace.gateway.console.pages.usage import Usage
 from tailrace.gateway.console.sign_in import SignIn
 from tailrace.gateway.http.responses import serve_file, status_of
@@ -42,7 +43,7 @@ def console_app(context: ConsoleContext) -> web.Application:
 
     sign_in = SignIn(context)
     app = web.Application(middlewares=[show_errors, sign_in.guard])
-    for part in (sign_in, Overview(context), Seats(context), Requests(context), Playground(context)):
+    for part in (sign_in, Overview(context), Seats(context), Teams(context), Requests(context), Playground(context)):
         app.add_routes(part.table())
     app.add_routes(Audit(context).table())
     app.add_routes(Usage(context).table())

@@ -1,6 +1,6 @@
 """The template filters that format figures and times. An unknown value is shown as a dash."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -52,6 +52,17 @@ def _with_code(words: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
+def _as_fields(stored: Mapping[str, object], names: Iterable[str]) -> dict[str, str]:
+    """Return those values as a form would send them back."""
+    return {name: _as_field(stored[name]) for name in names}
+
+
+def _as_field(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(value)
+    return "on" if value is True else "" if value is None or value is False else str(value)
+
+
 def _or_dash(show: Callable[..., str]) -> Callable[..., str]:
     return lambda value, *options: "–" if value is None else show(value, *options)
 
@@ -69,4 +80,4 @@ _FORMATS: dict[str, Callable[..., str]] = {
     "text": str,
     "code": _with_code,
 }
-FILTERS = {name: _or_dash(show) for name, show in _FORMATS.items()}
+FILTERS = {name: _or_dash(show) for name, show in _FORMATS.items()} | {"as_fields": _as_fields}

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from tailrace.billing.prices.money import EXACT, ZERO, exact
 from tailrace.gateway.accounts.limits.overall_budget import read_overall_budget
-from tailrace.gateway.accounts.limits.seat_limits import Limits
+from tailrace.gateway.accounts.limits.seat_limits import Budget, Limits
 from tailrace.gateway.accounts.seats import Seat, seat_with_id
 from tailrace.gateway.accounts.teams import team_with_id
 from tailrace.gateway.ledger.totals import held_by_batches, spent_since
@@ -138,6 +138,13 @@ def describe_budget(spending: Spending, load: Load) -> dict[str, object]:
         "percent_spent": int(spending.spent * 100 // budget) if budget else 100,
         **(figures if level.shows_figures else dict.fromkeys(figures) | {"resets_at": spending.resets_at}),
     }
+
+
+def read_figures(connection: sa.Connection, spender: Spender, budget: Budget, load: Load | None) -> dict[str, object]:
+    """Return the spending of a team or the gateway as an operator sees it, whether or not it has a budget."""
+    limits = Limits(budget.budget_usd, budget.period)
+    spending = Spending(spender, None, limits, *_sums(connection, spender, limits))
+    return _figures_of(spending, load) | {"held_by_batches_usd": exact(spending.held_by_batches)}
 
 
 def _figures_of(spending: Spending, load: Load | None) -> dict[str, object]:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from tailrace.gateway.accounts.keys import find_key, list_keys
 from tailrace.gateway.accounts.seats import Seat, seat_with_id
 from tailrace.gateway.accounts.secret import digest_of
+from tailrace.gateway.accounts.teams import Team
 from tailrace.gateway.admin import keys, seats
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.console.context import filled_in
@@ -23,6 +24,10 @@ SEAT_LABELS = {
     "name": "Name",
     "budget_usd": "Budget, in dollars",
     "period": "Each",
+    "budget_rule": "Budget rule",
+    "team": "Team",
+    "end_user_budget_usd": "Each end user's budget",
+    "end_user_rpm": "Each end user's requests per minute",
     "concurrency": "Requests at once",
     "rpm": "Requests a minute",
     "models": "Models",
@@ -55,9 +60,9 @@ class SeatForm(NamedTuple):
     labels: Mapping[str, str] = {}
 
 
-def address_of(seat: Seat) -> str:
-    """The id alone would not do: after a deletion or a restore, the next seat is given it again."""
-    return f"{seat.id}-{digest_of(seat.created_at.isoformat())[:8]}"
+def address_of(one: Seat | Team) -> str:
+    """The id alone would not do: after a deletion or a restore, the next one that is made is given it again."""
+    return f"{one.id}-{digest_of(one.created_at.isoformat())[:8]}"
 
 
 def seat_at(connection: sa.Connection, address: str, scope: Scope) -> Seat:
@@ -75,6 +80,11 @@ def create_seat(transaction: AdminTransaction, form: dict[str, str]) -> Result:
     return _back_to(seat, "created-unlimited" if seat.limits.budget is None else "created")
 
 
+def edited_limits(form: dict[str, str]) -> dict[str, object]:
+    """An empty field takes its limit off."""
+    return {name: None if value == "" else value for name, value in _edited(form).items()}
+
+
 def _rename_seat(transaction: AdminTransaction, seat: Seat, form: dict[str, str]) -> Result:
     return _back_to(seats.change_seat(transaction, seat.name, {"name": form.get("name", "")}), "renamed")
 
@@ -87,9 +97,7 @@ def _delete_seat(transaction: AdminTransaction, seat: Seat, form: dict[str, str]
 
 
 def _set_limits(transaction: AdminTransaction, seat: Seat, form: dict[str, str]) -> Result:
-    """An empty field takes its limit off."""
-    changes = {name: None if value == "" else value for name, value in _edited(form).items()}
-    return _back_to(seats.change_seat(transaction, seat.name, changes), "limits")
+    return _back_to(seats.change_seat(transaction, seat.name, edited_limits(form)), "limits")
 
 
 def _create_key(transaction: AdminTransaction, seat: Seat, form: dict[str, str]) -> Result:

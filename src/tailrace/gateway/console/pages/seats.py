@@ -9,15 +9,17 @@ from aiohttp import web
 
 from tailrace.gateway.accounts.key_rules import Resumable
 from tailrace.gateway.accounts.keys import list_keys
-from tailrace.gateway.accounts.limits.seat_limits import Limits, Period
+from tailrace.gateway.accounts.limits.seat_limits import BudgetRule, Period
 from tailrace.gateway.accounts.roles import Permission
-from tailrace.gateway.accounts.seats import Seat, list_seats
+from tailrace.gateway.accounts.seats import Seat
+from tailrace.gateway.accounts.teams import list_teams
 from tailrace.gateway.admin.audit import AdminTransaction
-from tailrace.gateway.admin.model_names import model_warnings, refused_alias_warnings
-from tailrace.gateway.admin.seats import show_seat
+from tailrace.gateway.admin.model_names import model_warnings, refused_alias_warnings, team_model_warnings
+from tailrace.gateway.admin.seats import seats_of, show_seat
 from tailrace.gateway.console.access import OPERATOR, SCOPE, needs
 from tailrace.gateway.console.context import FORM, USER_ERRORS, ConsoleContext, in_words, link, see_other
 from tailrace.gateway.console.pages.seat_forms import FORMS, NOTICES, SEAT_LABELS, address_of, create_seat, seat_at
+from tailrace.gateway.console.pages.teams import shown_team
 from tailrace.gateway.console.retirements import retirement_warnings
 from tailrace.gateway.console.submissions import Result, Submission
 from tailrace.gateway.http.addresses import own_address
@@ -25,7 +27,6 @@ from tailrace.gateway.http.responses import status_of
 from tailrace.gateway.ledger.reading.lookup import running_by_seat
 from tailrace.gateway.ledger.reading.reports import usage_by
 from tailrace.gateway.ledger.reading.selection import Selection
-from tailrace.gateway.ledger.totals import held_by_batches
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.paging import WHOLE, Page
 from tailrace.gateway.store.scope import Scope
@@ -35,6 +36,13 @@ _SEAT = "/seats/{address:[0-9]{1,9}-[0-9a-f]+}"
 _SEATS_ON_A_PAGE = 50
 _KEYS_SHOWN = 100
 _SWITCH = {None: "default", True: "on", False: "off"}
+_CHOICES = {
+    "period": Period,
+    "budget_rule": BudgetRule,
+    "recovery": ["default", *Mode],
+    "resumable": Resumable,
+    "switch": _SWITCH,
+}
 
 
 class Seats:
@@ -56,11 +64,19 @@ class Seats:
 
     async def _show_list(self, request: web.Request, status: int = 200, problem: str | None = None) -> web.Response:
         search, page = request.query.get("q", ""), Page(_SEATS_ON_A_PAGE, request.query.get("after"))
+        team = request.query.get("team") or None
 
         def read(connection: sa.Connection) -> dict[str, Any]:
-            found, running = list_seats(connection, page, search, request[SCOPE]), running_by_seat(connection)
+            found, running = seats_of(connection, team, page, request[SCOPE], search), running_by_seat(connection)
             rows = [_shown(connection, seat, running) for seat in list(found)]
-            return {"seats": rows, "next": found.next}
+            teams = list(list_teams(connection, WHOLE, request[SCOPE]))
+            return {
+                "seats": rows,
+                "next": found.next,
+                "team": team,
+                "team_names": [one.name for one in teams],
+                "own_team_names": [one.name for one in teams if request[OPERATOR].may_manage_seats_of(one.id)],
+            }
 
         values = await self._context.store.report(read)
         values |= {"problem": problem, "notice": _notice_in(request), "search": search, "typed": request.get(FORM, {})}
@@ -81,23 +97,25 @@ class Seats:
 
     async def _show_seat(self, request: web.Request, status: int = 200, **outcome: Any) -> web.Response:
         address = request.match_info["address"]
-        settings = self._context.settings
-        values = await self._context.store.report(
-            lambda connection: _seat_details(connection, address, request[SCOPE], settings)
-        )
-        models = values["seat"]["models"]
+        scope, settings, known = request[SCOPE], self._context.settings, self._context.seat_rules.models
+
+        def read(connection: sa.Connection) -> tuple[Seat, dict[str, Any]]:
+            seat = seat_at(connection, address, scope)
+            return seat, _seat_details(connection, seat, scope, settings)
+
+        seat, values = await self._context.store.report(read)
         # These show for as long as they hold, and not only when the list is saved.
-        warnings = [*outcome.pop("warnings", ()), *model_warnings(models or (), self._context.seat_rules.models)]
-        warnings += values["warnings"]
+        warnings = [*outcome.pop("warnings", ()), *model_warnings(seat.limits.models or (), known)]
+        warnings += [*team_model_warnings([seat], known), *values["warnings"]]
         values |= {
-            "model": self._example_among(models),
+            "model": self._example_for(seat),
             "base_url": own_address(request, self._context.settings),
-            "choices": {"period": Period, "recovery": ["default", *Mode], "resumable": Resumable, "switch": _SWITCH},
+            "choices": _CHOICES,
             "labels": {name: form.labels for name, form in FORMS.items()},
             "notice": _notice_in(request),
             "warnings": list(dict.fromkeys(warnings)),
             "typed": {},
-            "editable": request[OPERATOR].may_manage_seats_of(values["team_id"]),
+            "editable": request[OPERATOR].may_manage_seats_of(seat.team_id),
         }
         return await self._context.render(request, "seat", status, **values | outcome)
 
@@ -126,10 +144,10 @@ class Seats:
     ) -> Result:
         return await self._context.run_action(request, lambda transaction: submission.act_once(transaction, action))
 
-    def _example_among(self, allowed: tuple[str, ...] | None) -> str:
-        named = (name for name in allowed or () if "*" not in name)
+    def _example_for(self, seat: Seat) -> str:
+        named = (name for name in seat.listed_models if "*" not in name)
         candidates = (self._context.example_model, *named, *self._context.prices.models)
-        return next(filter(Limits(models=allowed).allows, candidates), self._context.example_model)
+        return next(filter(seat.may_use, candidates), self._context.example_model)
 
 
 def _notice_in(request: web.Request) -> str | None:
@@ -137,18 +155,17 @@ def _notice_in(request: web.Request) -> str | None:
 
 
 def _shown(connection: sa.Connection, seat: Seat, running: Mapping[int, int]) -> dict[str, Any]:
-    load = {"running": running[seat.id], "held_by_batches": held_by_batches(connection, seat_id=seat.id)}
-    return show_seat(connection, seat) | {"address": address_of(seat), **load}
+    return show_seat(connection, seat) | {"address": address_of(seat), "running": running[seat.id]}
 
 
-def _seat_details(connection: sa.Connection, address: str, scope: Scope, settings: Settings) -> dict[str, Any]:
-    seat = seat_at(connection, address, scope)
+def _seat_details(connection: sa.Connection, seat: Seat, scope: Scope, settings: Settings) -> dict[str, Any]:
     shown = _shown(connection, seat, running_by_seat(connection))
     period = Selection(seat.id, seat.limits.period.start(datetime.now(UTC)), scope=scope)
     newest_first = sorted(list_keys(connection, seat, WHOLE), key=lambda key: (key.works, key.created_at), reverse=True)
     return {
         "seat": shown,
-        "team_id": seat.team_id,
+        "team": seat.team and shown_team(connection, seat.team),
+        "team_names": [team.name for team in list_teams(connection, WHOLE, scope)],
         "warnings": [
             *retirement_warnings(connection, settings, scope, seat.id),
             *refused_alias_warnings([seat], settings.model_aliases),

@@ -1,0 +1,98 @@
+"""`tailrace seats import`."""
+
+import sys
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from tailrace.billing.prices.money import for_people
+from tailrace.cli.options.data import DataOptions
+from tailrace.cli.output.messages import note
+from tailrace.cli.output.tables import Format, Output, print_rows
+from tailrace.gateway.admin.csv_columns import Row
+from tailrace.gateway.admin.seat_import.changes import ImportPlan, SeatChange, apply_import, plan_import
+from tailrace.gateway.admin.seat_import.sheet import MAX_BYTES, BadRows
+from tailrace.problems import BadInput
+
+
+def import_(
+    file: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    dry_run: bool = False,
+    output: Output = Output(),
+    data: DataOptions = DataOptions(),
+) -> None:
+    """Make and change seats from a CSV file. If any row is wrong, nothing is changed.
+
+    A blank cell or a missing column leaves that limit as it is, and `none` takes it off.
+
+    Parameters
+    ----------
+    file
+        The file, or - for stdin. Its header has seat, and any of team, budget and the other limits of `seats set`.
+    dry_run
+        Show what would change, and change nothing.
+    """
+    content = _read(file)
+    try:
+        plan = _planned(content, data) if dry_run else _applied(content, data)
+    except BadRows as bad:
+        note(*bad.lines)
+        raise
+    if plan.changes or output.chosen != "table":
+        rows = (_as_row(change, output.chosen) for change in plan.changes)
+        print_rows(rows, ["row", "seat", "action", "changes"], output.chosen)
+    note(*plan.warnings)
+    new = sum(change.seat is None for change in plan.changes)
+    counts = f"{new:,} new, {len(plan.changes) - new:,} changed and {plan.unchanged:,} unchanged"
+    note(f"Seats in {data.settings().where}: {counts}.")
+    if dry_run:
+        note("This was a dry run, so nothing was saved.")
+
+
+def _read(file: str) -> bytes:
+    try:
+        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as source:
+            return source.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {file}: {error.strerror}") from None
+
+
+def _planned(content: bytes, data: DataOptions) -> ImportPlan:
+    with data.reading() as connection:
+        return plan_import(data.transaction_on(connection), content)
+
+
+def _applied(content: bytes, data: DataOptions) -> ImportPlan:
+    with data.creating() as transaction:
+        plan = plan_import(transaction, content)
+        apply_import(transaction, plan)
+    return plan
+
+
+def _as_row(change: SeatChange, format: Format) -> Row:
+    row = {"row": change.row, "seat": change.name, "action": "change" if change.seat else "create"}
+    if format == "json":
+        return row | {"changes": change.differences}
+    sides = ("from", "to") if change.seat else ("to",)
+    parts = (
+        f"{field.removesuffix('_usd')}: {' -> '.join(_in_words(field, values[side]) for side in sides)}"
+        for field, values in change.differences.items()
+    )
+    return row | {"changes": "; ".join(parts) or None}
+
+
+def _in_words(field: str, value: object) -> str:
+    match value:
+        case None:
+            return "all" if field in ("models", "upstreams") else "none"
+        case bool():
+            return "yes" if value else "no"
+        case tuple():
+            return ",".join(value)
+        case str() if field.endswith("_usd"):
+            return for_people(Decimal(value))
+    return str(value)
