@@ -93,7 +93,8 @@ class Gateway:
             answer: dict[str, Any] = await response.json()
         if not response.ok:
             raise APIError.new(response.status, answer["error"]["message"])
-        self._gateway.node.services.now.authenticator.forget()
+        if method != "GET":
+            await self._gateway.apply_changes()
         return answer
 
     def __enter__(self) -> Self:

@@ -61,6 +61,17 @@ def test_a_change_to_a_seat_or_a_key_applies_to_the_very_next_request(tailrace_g
     assert [seat["name"] for seat in gateway.admin("GET", "seats")["data"]] == ["ana/web", "test"]
 
 
+def test_a_teams_budget_applies_to_the_very_next_request(tailrace_gateway):
+    tailrace_gateway.admin("POST", "teams", name="support")
+    tailrace_gateway.set_seat(team="support")
+    ask(tailrace_gateway)
+    tailrace_gateway.admin("PATCH", "teams/support", budget_usd="0.0001")
+    with pytest.raises(tailrace.APIError, match="Team support's budget"):
+        ask(tailrace_gateway)
+    tailrace_gateway.admin("PATCH", "teams/support", budget_usd=None)
+    assert "simulator" in ask(tailrace_gateway)
+
+
 def test_a_reader_that_is_disconnected_resumes_in_async_code(tailrace_gateway, tailrace_simulator):
     tailrace_simulator.queue(Reply(text=TEXT, fault="stall@8"))
 

@@ -43,4 +43,4 @@ def _models_used(connection: sa.Connection, selection: Selection) -> list[tuple[
     rows = rows_to_sum(connection, selection, ["seat_id", "model"])
     used = sa.select(seats.c.name, rows.c.model).join_from(rows, seats, rows.c.seat_id == seats.c.id)
     used = used.where(seats.c.deleted_at.is_(None))
-    return list(connection.execute(used.where(rows.c.requests > rows.c.refused).distinct()).tuples())
+    return list(connection.execute(used.where(rows.c.requests > rows.c.refused).distinct()))

@@ -35,7 +35,7 @@ def add_to_totals(connection: sa.Connection, before: datetime | None = None) -> 
     for table in TOTALS:
         connection.execute(_adding_to(table, connection.dialect.name, 1), chosen)
     index_upstream_ids(connection, chosen["ids"])
-    return connection.execute(_MARK, chosen).tuples().all()
+    return connection.execute(_MARK, chosen).all()
 
 
 def take_out_of_totals(connection: sa.Connection, request_ids: Sequence[str]) -> None:

@@ -71,6 +71,12 @@ class EmbeddedGateway:
         write = self.node.services.now.store.write
         return (await write(lambda connection: create_admin_token(AdminTransaction("test", connection), {}))).token
 
+    async def apply_changes(self) -> None:
+        """A node goes by the keys and limits that it last read, for about a second."""
+        services = self.node.services.now
+        services.authenticator.forget()
+        await services.admission.accounts.read_all()
+
     async def wait_until_settled(self, seconds: float) -> None:
         """Wait until no request is running, and every record is in the database."""
         services = self.node.services.now

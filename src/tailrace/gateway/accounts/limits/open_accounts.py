@@ -69,6 +69,10 @@ class OpenAccounts:
     async def read(self, account: AnyAccount) -> None:
         account.update(await self._store.read(partial(read_spending, spender=account.spending.spender)))
 
+    async def read_all(self) -> None:
+        for account in list(self._all.values()):
+            await self.read(account)
+
     def _start_reading(self, account: AnyAccount) -> asyncio.Task[None]:
         task = self._reading[account] = asyncio.create_task(self.read(account))
         task.add_done_callback(lambda _: self._reading.pop(account))
