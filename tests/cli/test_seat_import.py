@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from tailrace import cli
+from tests.docs.pages import blocks_in
 
 CLEAN = 'seat,team,budget,rpm,models\nAna,platform,1250.5,1500,"claude-haiku-*,claude-sonnet-*"\nZoë,,,,\n'
 FROM_CLEAN = {
@@ -176,6 +177,26 @@ def test_a_dry_run_shows_what_the_import_then_does(run, imported, tmp_path):
         *(("seat.create", name) for name in ("dee", "eve")),
     ]
     assert imported(text).said[-1].endswith("0 new, 0 changed and 5 unchanged.")
+
+
+def test_the_guides_file_gives_the_guides_table(run, imported):
+    ((text, _),), ((table, _),) = (blocks_in("docs/guides/manage-teams.md", kind) for kind in ("csv", "text"))
+    run("teams", "set", "platform", "--seat-rpm", "120")
+    run("seats", "set", "web-app", "--budget", "25")
+    assert imported(text).printed == table
+
+
+def test_a_list_that_would_stop_a_seat_is_imported_with_a_warning(run, imported):
+    run("teams", "set", "platform", "--models", "claude-haiku-*")
+    done = imported("seat,team,models,upstreams\na,,claude-* sonet,\nb,,claude-* sonet,\nc,platform,claude-opus-*,eu\n")
+    assert (done.code, done.said[:3]) == (
+        0,
+        [
+            "rows 2, 3: sonet matches no known model; did you mean claude-sonnet-*?",
+            "No known model is in both the team's list of models and that of the seat c.",
+            "The upstreams' names were not checked, since these settings list none; --config names the gateway's.",
+        ],
+    )
 
 
 def test_what_seats_list_writes_comes_back_unchanged_and_fills_another_database(run, imported, tmp_path, capsys):

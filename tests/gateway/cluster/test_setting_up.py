@@ -55,6 +55,8 @@ def test_a_ledger_moves_to_postgresql_whole(tmp_path, upstream, postgresql):
         assert new.ask(headers={"x-api-key": seat.key}).status == 200
         for kind in ("seats", "teams"):
             assert new.http.post(f"/tailrace/admin/{kind}", json={"name": "next"}, headers=admin.headers).is_success
+        (sheet := tmp_path / "seats.csv").write_text("seat,team,rpm\nnext,data,5\nlast,next,\n")
+        assert [row["action"] for row in new.command("seats", "import", str(sheet))] == ["change", "create"]
         assert Admin(new).call("PATCH", "budget", {"period": "day"})["budget_usd"] == "1000000"
         assert postgresql.PASSWORD not in new.log
 

@@ -194,6 +194,16 @@ def test_the_commands_set_and_show_teams_and_the_overall_budget(tmp_path):
     assert "budget_usd: none -> 10000; period: month -> week" in run("admin", "audit", "--action", "budget").stdout
 
 
+def test_renaming_or_deleting_a_team_that_a_group_leads_to_gets_a_warning(tmp_path):
+    (tmp_path / "tailrace.toml").write_text(
+        'public_url = "http://127.0.0.1"\nsso_issuer = "http://127.0.0.1"\nsso_client_id = "a"\n'
+        '[sso_groups]\npayers = { team = "Payments" }\n'
+    )
+    steps = [("set", "payments"), ("rename", "payments", "pay"), ("rename", "pay", "payments"), ("delete", "payments")]
+    said = [run_tailrace("teams", *words, home=tmp_path).stderr for words in steps]
+    assert ["sso_groups still names the team payments" in words for words in said] == [False, True, False, True], said
+
+
 def test_a_team_from_its_making_to_its_deletion_in_a_browser(page, gateway, admin, token):
     def fill(card, button, **fields):
         for name, value in fields.items():

@@ -13,7 +13,7 @@ from tailrace.cli.output.messages import note
 from tailrace.cli.output.tables import Format, Output, print_rows
 from tailrace.gateway.admin.csv_columns import Row
 from tailrace.gateway.admin.seat_import.changes import ImportPlan, SeatChange, apply_import, plan_import
-from tailrace.gateway.admin.seat_import.sheet import MAX_BYTES, BadRows
+from tailrace.gateway.admin.seat_import.sheet import MAX_BYTES, BadRows, Sheet, read_sheet
 from tailrace.problems import BadInput
 
 
@@ -36,9 +36,10 @@ def import_(
     dry_run
         Show what would change, and change nothing.
     """
-    content = _read(file)
     try:
-        plan = _planned(content, data) if dry_run else _applied(content, data)
+        # Before the transaction, which keeps a gateway from writing.
+        sheet = read_sheet(_read(file))
+        plan = _planned(sheet, data) if dry_run else _applied(sheet, data)
     except BadRows as bad:
         note(*bad.lines)
         raise
@@ -54,6 +55,8 @@ def import_(
 
 
 def _read(file: str) -> bytes:
+    if file == "-" and not sys.stdin:
+        raise BadInput("cannot read -: standard input is closed")
     try:
         with sys.stdin.buffer if file == "-" else Path(file).open("rb") as source:
             return source.read(MAX_BYTES + 1)
@@ -61,14 +64,14 @@ def _read(file: str) -> bytes:
         raise BadInput(f"cannot read {file}: {error.strerror}") from None
 
 
-def _planned(content: bytes, data: DataOptions) -> ImportPlan:
+def _planned(sheet: Sheet, data: DataOptions) -> ImportPlan:
     with data.reading() as connection:
-        return plan_import(data.transaction_on(connection), content)
+        return plan_import(data.transaction_on(connection), sheet)
 
 
-def _applied(content: bytes, data: DataOptions) -> ImportPlan:
+def _applied(sheet: Sheet, data: DataOptions) -> ImportPlan:
     with data.creating() as transaction:
-        plan = plan_import(transaction, content)
+        plan = plan_import(transaction, sheet)
         apply_import(transaction, plan)
     return plan
 

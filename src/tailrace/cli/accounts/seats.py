@@ -114,9 +114,6 @@ def set_(name: str, /, *, flags: SeatFlags = _NO_FLAGS, data: DataOptions = Data
     if not has_keys:
         note("It has no keys, so make one, or if its name is mistyped, use `tailrace seats delete`.")
     note(*transaction.warnings)
-    if flags.upstreams and seat.limits.upstreams and transaction.rules.upstreams is None:
-        note("The upstreams' names were not checked, since these settings list none; --config names the gateway's.")
-        note("A seat gets a 503 from a gateway that has none of its upstreams.")
 
 
 @seats.command

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
+from typing import Protocol
 
 import sqlalchemy as sa
 
+from tailrace.gateway.accounts.limits.seat_limits import Limits
 from tailrace.gateway.accounts.seats import Seat, list_seats
+from tailrace.gateway.accounts.teams import Team
 from tailrace.gateway.settings.models import ModelAliases
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.paging import WHOLE
@@ -21,6 +24,15 @@ _FAMILY = re.compile(r"claude-[a-z]+-")
 _SEATS_NAMED = 10
 
 
+class _SeatOrPlan(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def team(self) -> Team | None: ...
+    @property
+    def limits(self) -> Limits: ...
+
+
 def model_warnings(patterns: Sequence[str], known: Collection[str], whose: str = "The seat") -> Iterator[str]:
     unknown = [pattern for pattern in patterns if not _is_known(pattern, known)]
     for typed in _AS_TYPED.findall(" ".join(unknown)):
@@ -29,7 +41,7 @@ def model_warnings(patterns: Sequence[str], known: Collection[str], whose: str =
         yield f"{whose} is refused every known model until its list of models is corrected."
 
 
-def team_model_warnings(seats: Iterable[Seat], known: Collection[str]) -> Iterator[str]:
+def team_model_warnings(seats: Iterable[_SeatOrPlan], known: Collection[str]) -> Iterator[str]:
     """A model must be in both the seat's list and its team's."""
     share_a_model = cache(partial(_share_a_model, tuple(known)))
     if refused := [

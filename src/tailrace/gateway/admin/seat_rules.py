@@ -1,6 +1,6 @@
 """The settings that restrict changes to seats. Every front end checks them in the same way."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -54,6 +54,11 @@ class SeatRules:
             [*own.seats_with_aliases, *saved.seats_with_aliases],
             [*own.teams_of_groups, *saved.teams_of_groups],
         )
+
+    def pin_warnings(self) -> Iterator[str]:
+        if self.upstreams is None:
+            yield "The upstreams' names were not checked, since these settings list none; --config names the gateway's."
+            yield "A seat gets a 503 from a gateway that has none of its upstreams."
 
     def check_pin(self, names: Sequence[str], field: str = "upstreams") -> None:
         if self.upstreams is None:

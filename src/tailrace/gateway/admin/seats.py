@@ -114,6 +114,8 @@ def update_seat(transaction: AdminTransaction, seat: Seat, changes: dict[str, An
     changed = store_changes(transaction, seat, team, with_changes(seat.limits, limits))
     if {"team", "models"} & {*changes}:
         transaction.warnings.extend(team_model_warnings([changed], transaction.rules.models))
+    if limits.get("upstreams"):
+        transaction.warnings.extend(transaction.rules.pin_warnings())
     return changed
 
 

@@ -110,6 +110,8 @@ def _with_limits(transaction: AdminTransaction, team: Team, changes: dict[str, A
         transaction.connection, team, with_changes(team.limits, changes), with_changes(team.seat_limits, for_seats)
     )
     transaction.audit("team.change", team.name, _limits_of(team), _limits_of(changed), team.id)
+    if for_seats.get("upstreams"):
+        transaction.warnings.extend(transaction.rules.pin_warnings())
     if "models" in changes | for_seats:
         transaction.warnings.extend(team_warnings(transaction.connection, changed, transaction.rules.models))
     return changed

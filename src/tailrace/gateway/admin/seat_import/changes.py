@@ -12,9 +12,9 @@ from tailrace.gateway.accounts.seats import Seat, seats_by_folded_name
 from tailrace.gateway.accounts.teams import Team
 from tailrace.gateway.admin.audit import AdminTransaction, differences
 from tailrace.gateway.admin.limits.values import with_changes
-from tailrace.gateway.admin.model_names import model_warnings
+from tailrace.gateway.admin.model_names import model_warnings, team_model_warnings
 from tailrace.gateway.admin.seat_import.cells import read_cell
-from tailrace.gateway.admin.seat_import.sheet import Problems, SheetRow, read_sheet
+from tailrace.gateway.admin.seat_import.sheet import Sheet, SheetRow
 from tailrace.gateway.admin.seats import add_seat, fields_of, limits_of_new_seat, store_changes, usable_team
 from tailrace.problems import BadInput, BadValue, Problem
 from tailrace.text import one_line
@@ -23,6 +23,7 @@ from tailrace.user_input import folded
 _NOT_A_NAME = re.compile(r"(?:grand |sub)?totals?:?|sum|#n/a|#[a-z/0]+[!?]|[\W_]+", re.IGNORECASE)
 _MAX_MODELS_CHECKED = 200
 _ROWS_NAMED = 5
+_UNSET = asdict(Limits())
 
 
 class SeatChange(NamedTuple):
@@ -35,7 +36,7 @@ class SeatChange(NamedTuple):
 
     @property
     def differences(self) -> dict[str, dict[str, Any]]:
-        before = fields_of(self.seat) if self.seat else asdict(Limits())
+        before = fields_of(self.seat) if self.seat else _UNSET
         return differences(before, {"team": self.team.name if self.team else None, **asdict(self.limits)})
 
 
@@ -45,13 +46,11 @@ class ImportPlan(NamedTuple):
     warnings: list[str]
 
 
-def plan_import(transaction: AdminTransaction, content: bytes) -> ImportPlan:
+def plan_import(transaction: AdminTransaction, sheet: Sheet) -> ImportPlan:
     """This only reads. Raises BadRows with all that is wrong."""
-    problems = Problems()
-    sheet = read_sheet(content, problems)
-    planner = _Planner(transaction, sheet.delimiter, problems)
+    planner = _Planner(transaction, sheet)
     planned = [change for row in sheet.rows if (change := planner.plan(row))]
-    problems.raise_if_any()
+    sheet.problems.raise_if_any()
     changes = [change for change in planned if not change.seat or change.differences]
     return ImportPlan(changes, len(planned) - len(changes), list(planner.warnings(changes)))
 
@@ -66,9 +65,9 @@ def apply_import(transaction: AdminTransaction, plan: ImportPlan) -> None:
 
 
 class _Planner:
-    def __init__(self, transaction: AdminTransaction, delimiter: str, problems: Problems) -> None:
+    def __init__(self, transaction: AdminTransaction, sheet: Sheet) -> None:
         self._transaction, self._rules = transaction, transaction.rules
-        self._delimiter, self._problems = delimiter, problems
+        self._delimiter, self._problems = sheet.delimiter, sheet.problems
         self._seats = seats_by_folded_name(transaction.connection)
         self._teams: dict[str, Team] = {}
         self._row_of: dict[str, int] = {}
@@ -83,7 +82,7 @@ class _Planner:
             return None
         values = self._values_in(row, seat)
         team = values.pop("team", seat.team if seat else None)
-        if seat and any(not row.cells.get(field, "absent") and value for field, value in _optional(seat)):
+        if seat and any(row.cells.get(field) == "" for field in _removable(seat)):
             self._kept_by_blanks.append(row.number)
         start = seat.limits if seat else limits_of_new_seat(team)
         return SeatChange(row.number, name, seat, team, with_changes(start, values))
@@ -98,6 +97,9 @@ class _Planner:
         for models, rows in rows_with.items():
             if (to_check := to_check - len(models)) >= 0:
                 yield from (f"{_in_rows(rows)}: {warning}" for warning in model_warnings(models, self._rules.models))
+        yield from team_model_warnings(changes, self._rules.models)
+        if any(change.limits.upstreams and "upstreams" in change.differences for change in changes):
+            yield from self._rules.pin_warnings()
         if self._kept_by_blanks:
             yield (
                 f"{_in_rows(self._kept_by_blanks)}: a blank cell keeps what the seat has. "
@@ -141,10 +143,9 @@ class _Planner:
         return value
 
 
-def _optional(seat: Seat) -> Iterator[tuple[str, object]]:
-    """Yield the fields that can be taken off."""
-    unset = asdict(Limits())
-    return ((field, value) for field, value in fields_of(seat).items() if unset.get(field) is None)
+def _removable(seat: Seat) -> list[str]:
+    """Return the fields that are set, and could be taken off."""
+    return [field for field, value in fields_of(seat).items() if value is not None and _UNSET.get(field) is None]
 
 
 def _in_rows(rows: list[int]) -> str:

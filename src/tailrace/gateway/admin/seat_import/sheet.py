@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import chain, islice, pairwise, repeat
 from typing import NamedTuple
 
 from tailrace.gateway.admin.limits.values import SEAT_LIMITS
@@ -17,6 +17,7 @@ _MAX_ROWS = 5_000
 _MAX_PROBLEMS = 200
 _ROWS_SEARCHED_FOR_HEADER = 20
 _DELIMITERS = ",;\t"
+_SPLIT_NUMBER = re.compile(r"\$?\d{1,3},\d{3}(?:\.\d+)?")
 _FIELD_OF = {field.removesuffix("_usd"): field for field in ("team", *SEAT_LIMITS)} | {"seat": "name", "name": "name"}
 # `seats list` writes these too.
 _IGNORED = ("created_at", "active_keys", "spent", "resets_at", "held_by_batches")
@@ -55,10 +56,12 @@ class SheetRow(NamedTuple):
 class Sheet(NamedTuple):
     delimiter: str
     rows: list[SheetRow]
+    problems: Problems
 
 
-def read_sheet(content: bytes, problems: Problems) -> Sheet:
-    text = _decoded(content)
+def read_sheet(content: bytes) -> Sheet:
+    """Raises BadInput if it is of no use at all."""
+    text, problems = _decoded(content), Problems()
     header_number, delimiter = _find_header(text)
     rows = _rows_in(text, delimiter, problems)
     for number, above in islice(rows, header_number - 1):
@@ -76,7 +79,7 @@ def read_sheet(content: bytes, problems: Problems) -> Sheet:
             problems.add(number, f"it has a cell under no heading; put quotes around a value that has {delimiter!r}")
         else:
             found.append(SheetRow(number, {field: "".join(cells[at : at + 1]) for field, at in fields.items()}))
-    return Sheet(delimiter, found)
+    return Sheet(delimiter, found, problems)
 
 
 def _decoded(content: bytes) -> str:
@@ -95,7 +98,7 @@ def _find_header(text: str) -> tuple[int, str]:
         (number, delimiter)
         for delimiter in _DELIMITERS
         for number, cells in islice(_rows_in(text, delimiter, Problems(), strict=False), _ROWS_SEARCHED_FOR_HEADER)
-        if any(_FIELD_OF.get(_column(cell)) == "name" for cell in cells)
+        if any(_FIELD_OF.get(_column(cell)) == "name" for cell in cells if cell)
     ]
     if not candidates:
         raise BadInput(
@@ -136,7 +139,7 @@ def _fields_in(header: list[str], number: int, problems: Problems) -> dict[str, 
 
 
 def _has_stray_cell(header: list[str], cells: list[str]) -> bool:
-    # The second test finds 1,500 without quotes, where it has pushed only a blank cell out of the row.
-    return any(cell and not heading for heading, cell in zip_longest(header, cells)) or (
-        len(cells) > len(header) and re.search(r"\0\$?\d{1,3}\0\d{3}(\.\d+)?\0", "\0".join(cells)) is not None
-    )
+    if any(cell and not heading for cell, heading in zip(cells, chain(header, repeat("")), strict=False)):
+        return True
+    # 1,500 without quotes may have pushed only a blank cell out of the row.
+    return len(cells) > len(header) and any(_SPLIT_NUMBER.fullmatch(f"{one},{other}") for one, other in pairwise(cells))
