@@ -25,11 +25,11 @@ def body_of(size):
 class Load:
     def __init__(self, relay, session, answer, body):
         self._relay, self._session, self._body = relay, session, body
-        self._expected, self._deltas = b"".join(frames_of(answer.events)), answer.events - OTHER_EVENTS
+        self._expected, self._deltas = b"".join(frames_of(answer.events, answer.cached)), answer.events - OTHER_EVENTS
 
-    async def begin(self):
+    async def begin(self, body=None):
         """Returns once the first event has come."""
-        response = await self._session.post(f"{self._relay.url}/v1/messages", data=self._body)
+        response = await self._session.post(f"{self._relay.url}/v1/messages", data=body or self._body)
         assert response.status == 200, await response.text()
         return response, await response.content.readuntil(b"\n\n")
 
@@ -78,6 +78,18 @@ async def cpu_per_event(upstream, relay, streams=200, events=400):
 async def cpu_per_request(upstream, relay, each, at_once=16, events=30, size=1000):
     async with _load(upstream, relay, Answer(events), size) as load:
         return await load.cpu_for(load.read(each) for _ in range(at_once)) / (each * at_once)
+
+
+async def cpu_per_body(upstream, relay, bodies, cached):
+    """One after another, as the turns of a conversation come. The first is not counted."""
+
+    async def send(some):
+        for body in some:
+            await load.finish(*await load.begin(body))
+
+    async with _load(upstream, relay, Answer(30, cached=cached)) as load:
+        await load.cpu_for([send(bodies[:1])])
+        return await load.cpu_for([send(bodies[1:])]) / (len(bodies) - 1)
 
 
 async def time_to_first_event(upstream, relay, wait, times=40):

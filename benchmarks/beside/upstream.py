@@ -24,17 +24,22 @@ class Answer(NamedTuple):
     """Before the headers."""
     pause_after: int = 0
     """That many events are sent, and the rest once the next answer is chosen."""
+    cached: int = 0
+    """The tokens that it reports as read from the prompt cache."""
 
 
 @cache
-def frames_of(events):
+def frames_of(events, cached=0):
     deltas = events - OTHER_EVENTS
-    return [start(), open_block(), *[text("twelve bytes")] * deltas, close_block(), end(output_tokens=deltas), STOP]
+    opening = (
+        start(usage={"input_tokens": 12, "output_tokens": 1, "cache_read_input_tokens": cached}) if cached else start()
+    )
+    return [opening, open_block(), *[text("twelve bytes")] * deltas, close_block(), end(output_tokens=deltas), STOP]
 
 
 @cache
-def _chunks_of(events):
-    return [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in [*frames_of(events), b""]]
+def _chunks_of(events, cached):
+    return [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in [*frames_of(events, cached), b""]]
 
 
 class Connection(asyncio.Protocol):
@@ -71,7 +76,7 @@ class Connection(asyncio.Protocol):
         self._send(self.answer, self._loop.time(), 0)
 
     def _send(self, answer, began, sent):
-        chunks = _chunks_of(answer.events)
+        chunks = _chunks_of(answer.events, answer.cached)
         while sent < len(chunks) and not self._transport.is_closing():
             self._transport.write(chunks[sent])
             sent += 1

@@ -101,7 +101,7 @@ class Gateway:
         with ExitStack() as stack:
             self.simulator = self._given_simulator or stack.enter_context(Simulator())
             data_dir = stack.enter_context(TemporaryDirectory(prefix="tailrace-"))
-            self._gateway = EmbeddedGateway(Path(data_dir), self.simulator.url)
+            self._gateway = EmbeddedGateway(Path(data_dir), self.simulator)
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self._portal.call, self._gateway.stop)
             self.configure(**self._first_settings)

@@ -26,7 +26,10 @@ from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.store.paging import Page
 from tailrace.problems import NotFound
 
-_TABLE_COLUMNS = ["created_at", "id", "seat", "model", "outcome", *COUNT_COLUMNS, "error_type", "cost_usd", "upstream"]
+_TABLE_COLUMNS = [
+    *("created_at", "id", "seat", "model", "outcome", *COUNT_COLUMNS, "error_type", "cost_usd", "upstream"),
+    "cache_miss_reason",
+]
 
 
 @Parameter(name="*")

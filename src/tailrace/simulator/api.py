@@ -16,6 +16,7 @@ from tailrace.simulator.answers.bodies import Answers
 from tailrace.simulator.answers.continuation import answer_to
 from tailrace.simulator.answers.queue import Choice, ReplyQueue
 from tailrace.simulator.bedrock import http_error, sse_to_binary
+from tailrace.simulator.cache.entries import PromptCache
 from tailrace.simulator.cuts import Cuts, reset_in_middle
 from tailrace.simulator.faults import InjectedFault, faults_from_marker
 from tailrace.simulator.ids import new_id
@@ -46,7 +47,8 @@ class SimulatedAPI:
         self.replies = ReplyQueue(default)
         self.stalls = Stalls()
         self.resources = Resources()
-        self._answers = Answers(self.resources)
+        self.cache = PromptCache()
+        self._answers = Answers(self.resources, self.cache)
         self._cuts = Cuts()
         self._threads = Threads()
         self._on_request = on_request
@@ -69,6 +71,7 @@ class SimulatedAPI:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
         received = Received(request.method, request.raw_path, headers, await request.read(), id=new_id("req"))
+        received.time = self.cache.now()
         self._on_request(received)
         response = web.StreamResponse(headers={"request-id": received.id, "content-type": "application/json"})
         turn, choice = ThreadTurn(self._threads), self.replies.choose(received)

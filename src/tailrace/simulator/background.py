@@ -40,6 +40,16 @@ class Simulator:
         """Let the stalled replies continue. If there is none yet, wait for one, or raise TimeoutError."""
         self._portal.call(lambda: asyncio.wait_for(self._api.stalls.release_when_waiting(), timeout))
 
+    def now(self) -> float:
+        """The time in seconds, by the prompt cache's clock."""
+        return self._api.cache.now()
+
+    def advance(self, seconds: float) -> None:
+        """Move the prompt cache's clock forward."""
+        if not seconds >= 0:
+            raise ValueError("seconds must be 0 or more: the clock does not go back")
+        self._api.cache.seconds_ahead += seconds
+
     def hold_batches(self) -> None:
         """From now on, a message batch ends only when `end_batch` says so."""
         self._api.resources.batches.are_held = True

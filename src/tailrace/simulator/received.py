@@ -25,6 +25,8 @@ class Received:
     """The `request-id` of its response."""
     usage: Usage | None = None
     """The usage of the whole answer, even if it was cut. It is None for a refusal, a replay or a given body."""
+    time: float = 0
+    """When it arrived, by the clock of the prompt cache."""
 
     def json(self) -> Any:
         return loads(self.body)

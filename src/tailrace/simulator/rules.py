@@ -3,6 +3,7 @@
 from typing import Any
 
 from tailrace.protocol.message.models import takes_prefill
+from tailrace.simulator.cache.prefixes import breakpoints_of, parts_of
 from tailrace.simulator.requests.prompt import Prompt, is_thinking, read_prompt, refusal
 from tailrace.simulator.requests.thinking_rules import check_no_void_thinking, check_thinking
 from tailrace.simulator.requests.threads import without_history
@@ -29,6 +30,7 @@ def checked_prompt(body: bytes) -> Prompt:
     check_tool_calls(prompt)
     check_searches(prompt)
     check_schemas(prompt)
+    breakpoints_of(prompt, parts_of(prompt))
     return prompt
 
 

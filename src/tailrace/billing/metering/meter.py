@@ -25,7 +25,7 @@ from tailrace.protocol.message.events import (
 )
 from tailrace.protocol.message.fold import fold_envelope
 from tailrace.protocol.message.message import Message
-from tailrace.protocol.message.usage import Tokens, Usage, prompt_size
+from tailrace.protocol.message.usage import Counts, Tokens, Usage, prompt_size
 from tailrace.recovery.fault import Ending, Fault
 from tailrace.recovery.machine import AttemptPlan
 from tailrace.recovery.table import CONTINUATIONS
@@ -46,6 +46,8 @@ class Meter:
         self.dropped = NOTHING_DROPPED
         self.message: Message | None = None
         """The message's model, stop reason and usage, without its content."""
+        self.first_counts: Counts | None = None
+        """The first report of the input. Later ones add what the model read again after a server tool."""
         self.ending: Ending | None = None
         self._plan, self._body = attempt, attempt.body
         self._error: RecordedError | None = None
@@ -87,6 +89,8 @@ class Meter:
             self._last_input_was_zero = event.usage.billed().input_tokens == 0
             event = replace(event, usage=_without_empty_prompt(event.usage))
         self.message = fold_envelope(self.message, event)
+        if type(event) in (MessageStart, MessageDelta):
+            self._note_first_counts()
         if type(event) is MessageStart and event.message.content:
             self._content_facts = ContentFacts([block.to_dict() for block in event.message.content])
         match event:
@@ -101,6 +105,12 @@ class Meter:
                 self._content_facts.close_block()
                 self._unreported.stop_the_clock()
         self._unreported.model = self.message.model if self.message else ""
+
+    def _note_first_counts(self) -> None:
+        # Some servers report the input, or the cache's part in it, only at the end.
+        is_known = self.first_counts and self.first_counts.cache_read_input_tokens is not None
+        if not is_known and self.message and (usage := self.message.usage) and prompt_size(self._reported):
+            self.first_counts = usage.iterations[0] if usage.iterations else usage
 
     def _note_report(self, usage: Usage) -> None:
         if prompt_size(usage.billed()):

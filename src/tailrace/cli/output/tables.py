@@ -32,6 +32,7 @@ _SHORT_HEADINGS = {
     "estimated_cost_usd": "est. usd",
     "held_by_batches_usd": "batches_hold_usd",
     "recovery_cost_usd": "recovery_usd",
+    "cache_miss_reason": "cache_miss",
     "cache_hit_rate": "cache_hits",
     "mean_first_token_ms": "first_token_ms",
 }

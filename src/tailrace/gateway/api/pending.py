@@ -12,6 +12,7 @@ from tailrace.gateway.accounts.limits.refusals import Refusal
 from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.accounts.token_request_rules import check_start
 from tailrace.gateway.api.message_request import MessageRequest, attribution_for, call_for, check_thread, fallbacks_for
+from tailrace.gateway.cache.tracker import Scope
 from tailrace.gateway.http.request_ids import RECORD_ID
 from tailrace.gateway.http.requests import has_small_body
 from tailrace.gateway.ledger.open_record import OpenRecord
@@ -35,6 +36,7 @@ from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.request.attribution import end_user_in
 
 _Refused = APIError | Refusal | StoreError
+_SESSION_ID, _AGENT_ID = "x-claude-code-session-id", "x-claude-code-agent-id"
 _ACCOUNT = web.RequestKey("account", Account)
 
 
@@ -52,7 +54,7 @@ class PendingRequest:
         request[RECORD_ID] = self.id
         self._services, self._ledger, self._relays = services, services.ledger, services.relays
         key, by_token = principal.key, bool(principal.token)
-        blank = principal.new_record(self.id, request.headers.get("x-claude-code-session-id"))
+        blank = principal.new_record(self.id, request.headers.get(_SESSION_ID))
         self.record = OpenRecord(blank, key.seat_id, services.pricing, request.headers.get("traceparent"))
         self.accounting = RequestAccounting(
             self.record, principal.spending, services.admission, self._ledger, by_token=by_token
@@ -109,7 +111,9 @@ class PendingRequest:
         call, body = call_for(self.request), message.body
         fallbacks = fallbacks_for(body.model, self.principal, seat, services.settings)
         is_aliased = body.model != message.requested_model
-        plan = services.plan_relay(call, body, policy, key, limits, fallbacks, is_aliased=is_aliased)
+        agent = map(self.request.headers.get, (_SESSION_ID, _AGENT_ID))
+        cache = await services.track_cache(body, Scope(key.seat_id, self.record.end_user, *agent))
+        plan = services.plan_relay(call, body, policy, key, limits, fallbacks, is_aliased=is_aliased, cache=cache)
         if self._relays.stopping:
             raise shutting_down().error
         return plan

@@ -16,6 +16,7 @@ from tailrace.billing.metering.upstream_pricing import UpstreamPricing
 from tailrace.billing.prices.billable import Billable
 from tailrace.billing.prices.cost import Cost
 from tailrace.billing.prices.money import ZERO, total
+from tailrace.gateway.ledger.cache_miss import CacheMiss
 from tailrace.gateway.ledger.priced_attempt import FaultDetails, PricedAttempt
 from tailrace.gateway.ledger.record import Outcome, Record, costs_of
 from tailrace.gateway.ledger.timing import Stopwatch, Timing
@@ -172,6 +173,9 @@ class OpenRecord:
         """The last attempt was cut, and recovery finished the message with this stop reason."""
         self._added_stop_reason = stop_reason
         self.note_repairs({Repair.MISSING_STOP_REASON})
+
+    def note_cache_miss(self, miss: CacheMiss | None) -> None:
+        self._record.cache_miss = miss
 
     def note_first_token(self) -> None:
         if self._record.first_token_ms is None:

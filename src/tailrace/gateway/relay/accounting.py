@@ -23,7 +23,7 @@ class RequestAccounting:
     ) -> None:
         self.record, self.claim = record, Claim(record, admission.accounts.of_seat(spending), with_figures=not by_token)
         self._admission, self._ledger = admission, ledger
-        self._captures: list[asyncio.Task[None]] = []
+        self._saving: list[asyncio.Task[None]] = []
 
     async def refusal_of_any_request(self) -> Refusal | None:
         return await self._admission.refusal_of_any_request(self.claim)
@@ -46,8 +46,8 @@ class RequestAccounting:
     def write_soon(self) -> None:
         self._ledger.write_soon(self.record)
 
-    def include_capture(self, saving: asyncio.Task[None]) -> None:
-        self._captures.append(saving)
+    def finish_before_ending(self, saving: asyncio.Task[None]) -> None:
+        self._saving.append(saving)
 
     async def withdraw(self) -> None:
         """End a request that is to have no record, and to count against no limit."""
@@ -85,8 +85,8 @@ class RequestAccounting:
         self._ledger.report(self.record)
 
     async def _commit_ending(self) -> None:
-        """A caller that has read the whole answer must find its slot free on every node, its record and captures."""
+        """A caller that has read the whole answer must find its slot free on every node, and all that it left saved."""
         await self._admission.share_load(self.claim)
         await self._ledger.commit(self.record)
-        for saving in self._captures:
+        for saving in self._saving:
             await saving

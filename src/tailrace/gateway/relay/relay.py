@@ -8,7 +8,9 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
 
+from tailrace.billing.metering.meter import Meter
 from tailrace.gateway.accounts.limits.refusals import Refusal
+from tailrace.gateway.cache.tracker import CacheTracker
 from tailrace.gateway.captures.store import CaptureStore
 from tailrace.gateway.ledger.priced_attempt import FaultDetails
 from tailrace.gateway.objects.made import MadeObjects
@@ -26,7 +28,7 @@ from tailrace.protocol.errors import StreamError
 from tailrace.protocol.message.document import check_finished
 from tailrace.recovery.fault import OUR_OWN_ENDINGS, Ending, Fault
 from tailrace.recovery.machine import SECONDS_TO_LINGER, AttemptPlan, Recovery
-from tailrace.recovery.table import RecoveryMethod
+from tailrace.recovery.table import CONTINUATIONS, RecoveryMethod
 
 # Giving up on an answer wastes what it has cost, so a further attempt waits longer than a new request does.
 _BUDGET_WAITS_FOR_A_RETRY = 6
@@ -44,6 +46,7 @@ class RelayPlan(NamedTuple):
     recovery: Recovery
     captured: bool
     fallbacks: tuple[str, ...]
+    cache: CacheTracker | None
 
 
 class Relay:
@@ -60,7 +63,7 @@ class Relay:
         made: MadeObjects,
     ) -> None:
         self.request_id, self.sink = accounting.record.id, sink
-        self._call, self._recovery, self._made = plan.call, plan.recovery, made
+        self._call, self._recovery, self._cache, self._made = plan.call, plan.recovery, plan.cache, made
         self._accounting, self._record = accounting, accounting.record
         self._settings, self._upstreams, self._captures = settings, upstreams, captures
         self._capture_limit = settings.max_capture_size if plan.captured else None
@@ -112,6 +115,8 @@ class Relay:
     async def _make_attempt(self, attempt: AttemptPlan) -> AttemptPlan | None:
         """Return the next attempt, or None if the answer is whole."""
         tracker = AttemptTracker(self._record, attempt, self._capture_limit)
+        if self._cache:
+            self._cache.start_attempt()
         expects_pings = attempt.body.stream and self._upstreams.sends_pings(attempt.upstream)
         idle_timeout = self._settings.idle_timeout if expects_pings else math.inf
         try:
@@ -130,11 +135,19 @@ class Relay:
                 tracker.stop(0, Ending.COMPLETE)
             return next_attempt
         finally:
+            self._diagnose_cache(attempt, tracker.meter)
             if self._made.unsaved:
                 await self._made.save(attempt.upstream)
             if tracker.recorder and tracker.meter.ending:
                 saving = self._captures.save(self._record.seat_id, tracker.recorder)
-                self._accounting.include_capture(asyncio.create_task(saving))
+                self._accounting.finish_before_ending(asyncio.create_task(saving))
+
+    def _diagnose_cache(self, attempt: AttemptPlan, meter: Meter) -> None:
+        # A continuation's prompt is of our own making, and what it costs is the cost of recovery.
+        if (cache := self._cache) and attempt.method not in CONTINUATIONS:
+            if cache.note_attempt(meter, attempt.body, self._record.pricing[attempt.upstream]):
+                self._accounting.finish_before_ending(asyncio.create_task(cache.save()))
+            self._record.note_cache_miss(cache.miss)
 
     def _recover_from(self, fault: Fault) -> AttemptPlan | None:
         try:

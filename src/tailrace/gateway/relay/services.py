@@ -16,6 +16,7 @@ from tailrace.gateway.accounts.authenticator import Authenticator
 from tailrace.gateway.accounts.keys import Key
 from tailrace.gateway.accounts.limits.admission import Admission
 from tailrace.gateway.accounts.limits.seat_limits import Limits
+from tailrace.gateway.cache.tracker import CacheTracker, PromptCaches, Scope
 from tailrace.gateway.captures.store import CaptureStore
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.objects.made import MadeObjects
@@ -49,6 +50,7 @@ class Services:
     captures: CaptureStore
     relays: RunningRelays
     ownership: Ownership
+    prompt_caches: PromptCaches
 
     def reloaded(self, configuration: Configuration) -> "Services":
         settings = configuration.settings
@@ -75,6 +77,11 @@ class Services:
             return limits
         return msgspec.structs.replace(limits, upstreams=(upstream_of(owned, self.upstreams.access, limits.upstreams),))
 
+    async def track_cache(self, body: RequestBody, scope: Scope) -> CacheTracker | None:
+        if not self.settings.cache_diagnosis:
+            return None
+        return await self.prompt_caches.track(body, scope, self.settings.max_fingerprints_size)
+
     def plan_relay(
         self,
         call: Call,
@@ -85,21 +92,23 @@ class Services:
         fallbacks: tuple[str, ...],
         *,
         is_aliased: bool = False,
+        cache: CacheTracker | None = None,
     ) -> RelayPlan:
         """Raise an APIError if no upstream can take the request."""
+        able = self.upstreams.able(call, body, limits.upstreams)
         recovery = Recovery(
             body,
             policy,
             self.upstreams.shared,
             asyncio.get_running_loop().time(),
-            upstreams=self.upstreams.able(call, body, limits.upstreams),
+            upstreams=cache.warm_first(able) if cache else able,
             upstreams_without_thread=partial(self.upstreams.able_without_thread, call, body, limits.upstreams),
             fallbacks=self.upstreams.fallbacks(call, body, limits.upstreams, fallbacks) if fallbacks else None,
             is_aliased=is_aliased,
             betas=",".join(call.betas),
             max_event_size=self.settings.max_event_size,
         )
-        return RelayPlan(call, recovery, key.capture, fallbacks)
+        return RelayPlan(call, recovery, key.capture, fallbacks, cache)
 
     def start_relay(
         self, plan: RelayPlan, accounting: RequestAccounting, sink: Sink, first_attempt: FirstAttempt

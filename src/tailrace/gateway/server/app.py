@@ -81,7 +81,19 @@ async def serving(
         access = Authenticator(store), Admission(store, shared.cluster_limits)
         pricing = configuration.now.pricing()
         services = Current(
-            Services(settings, store, *access, pricing, ledger, streams, client, captures, relays, ownership)
+            Services(
+                settings,
+                store,
+                *access,
+                pricing,
+                ledger,
+                streams,
+                client,
+                captures,
+                relays,
+                ownership,
+                shared.prompt_caches,
+            )
         )
         await start(running_jobs(Job(services.now.admission.accounts.drop_idle)))
         takeover = Takeover(services, shared.ledger_leases, shared.node)

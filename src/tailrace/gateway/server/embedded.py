@@ -22,6 +22,7 @@ from tailrace.gateway.settings.load import SettingsSource, settings_from
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.database import Store
 from tailrace.problems import BadInput
+from tailrace.simulator import Simulator
 
 _NOT_FOR_TESTS = ("upstream", "upstreams", "api_key_file", "data_dir", "database_url", "redis_url")
 _DEFAULTS = {"port": 0, "retry_delay": 0.01}
@@ -33,9 +34,9 @@ class EmbeddedGateway:
 
     node: Node
 
-    def __init__(self, data_dir: Path, simulator_url: str) -> None:
+    def __init__(self, data_dir: Path, simulator: Simulator) -> None:
         self.settings = Settings(data_dir=data_dir)
-        self._read = partial(read_for_simulator, simulator_url)
+        self._read, self._now = partial(read_for_simulator, simulator.url), simulator.now
         self._given: dict[str, Any] = {}
         self._running: AsyncExitStack | None = None
 
@@ -60,6 +61,7 @@ class EmbeddedGateway:
             store = stack.enter_context(Store.of(settings))
             source = ConfigurationSource(_GivenSettings(self, settings.port), self._read)
             self.node = await stack.enter_async_context(serving(source, Current(self._read(settings)), store))
+            self.node.services.now.prompt_caches.now = self._now
             self._running = stack.pop_all()
 
     async def stop(self) -> None:

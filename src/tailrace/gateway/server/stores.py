@@ -6,12 +6,14 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import NamedTuple
 
 from tailrace.gateway.accounts.limits.cluster import ClusterLimits
+from tailrace.gateway.cache.history import MemoryHistory, ValkeyHistory
+from tailrace.gateway.cache.tracker import PromptCaches
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.leases import Leases, leases_in
 from tailrace.gateway.store.sqlite.engine import SQLite
 from tailrace.gateway.store.sqlite.integrity import checking_in_background
-from tailrace.gateway.store.tables import installation_id
+from tailrace.gateway.store.tables import fingerprint_key, installation_id
 from tailrace.gateway.store.valkey import Valkey
 from tailrace.gateway.streams.backend import StreamBackend
 from tailrace.gateway.streams.sql_backend import SQLBackend
@@ -25,6 +27,7 @@ class SharedStores(NamedTuple):
     stream_leases: Leases
     """These are kept where the streams are, so a node that cannot reach its streams loses them to another."""
     cluster_limits: ClusterLimits | None
+    prompt_caches: PromptCaches
 
 
 @asynccontextmanager
@@ -39,11 +42,13 @@ async def open_shared_stores(configuration: Current[Configuration], store: Store
     check = checking_in_background(store.database) if isinstance(store.database, SQLite) else nullcontext()
     async with check, leases_in(store, node, lease_timeout) as leases:
         if not redis_url:
-            yield SharedStores(node, leases, SQLBackend(store, retention), leases, None)
+            caches = PromptCaches(MemoryHistory(), secrets.token_bytes(32))
+            yield SharedStores(node, leases, SQLBackend(store, retention), leases, None, caches)
             return
         name = await store.read(installation_id)
         async with (
             Valkey(redis_url, name, node, float(lease_timeout)) as valkey,
             ClusterLimits(valkey) as cluster_limits,
         ):
-            yield SharedStores(node, leases, ValkeyBackend(valkey, retention), valkey, cluster_limits)
+            caches = PromptCaches(ValkeyHistory(valkey), await store.read(fingerprint_key))
+            yield SharedStores(node, leases, ValkeyBackend(valkey, retention), valkey, cluster_limits, caches)

@@ -88,6 +88,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     capture_retention: Seconds = Seconds(3 * 86400)
     max_capture_size: Size = Size(4 * 1024 * 1024)
     max_captures_size: DiskSize = DiskSize(256 * 1024 * 1024)
+    cache_diagnosis: bool = True
+    max_fingerprints_size: DiskSize = DiskSize(32 * 1024 * 1024)
     allowed_origins: tuple[WebOrigin, ...] = ()
     prices_file: Path | None = None
     fallback_price: FallbackPrice = USUAL_FALLBACK

@@ -48,7 +48,9 @@ def _only_where(sqlite: str, postgresql: str | None = None) -> dict[str, Any]:
 
 metadata = sa.MetaData()
 
-installation = sa.Table("installation", metadata, sa.Column("id", sa.Text, nullable=False))
+installation = sa.Table(
+    "installation", metadata, sa.Column("id", sa.Text, nullable=False), sa.Column("fingerprint_key", sa.Text)
+)
 """Its one row names the Valkey keys and the console's cookie, to keep gateways with different databases apart."""
 
 nodes = sa.Table(
@@ -417,6 +419,11 @@ open_batches = sa.Table(
 
 def installation_id(connection: sa.Connection) -> str:
     return str(connection.execute(sa.select(installation.c.id)).scalar_one())
+
+
+def fingerprint_key(connection: sa.Connection) -> bytes:
+    """Return the secret under which every node hashes prompts."""
+    return bytes.fromhex(connection.execute(sa.select(installation.c.fingerprint_key)).scalar_one())
 
 
 def time_in_id(made_id: str) -> datetime:

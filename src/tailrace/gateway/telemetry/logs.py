@@ -57,6 +57,8 @@ def log_settled(record: Record) -> None:
     fields["error_type"] = error_type_of(record.error)
     if record.batch:
         fields["batch"] = record.batch
+    if record.cache_miss:
+        fields["cache_miss"] = record.cache_miss
     fields["attempts"] = [{name: getattr(attempt, name) for name in _ATTEMPT_FIELDS} for attempt in record.attempts]
     _log.info("request settled", extra={"request_id": record.id, "tailrace_fields": fields})
 

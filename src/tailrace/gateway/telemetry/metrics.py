@@ -79,6 +79,8 @@ class Metrics:
         self._spend = counter("spend_usd", "What all attempts cost.", "model")
         self._estimated_spend = counter("estimated_spend_usd", "The part of the spend that is an estimate.", "model")
         self._recovery_spend = counter("recovery_spend_usd", "The part spent before a last attempt.", "model")
+        self._cache_misses = counter("cache_misses", "Requests that missed the prompt cache.", "model", "reason")
+        self._miss_spend = counter("cache_miss_spend_usd", "What misses cost over hits.", "model", "reason")
         self._seat_requests = counter("seat_requests", "Settled requests of a seat.", "seat", "outcome")
         self._seat_spend = counter("seat_spend_usd", "What a seat spent.", "seat")
         self._first_token = histogram("time_to_first_token", "From arrival to the first token.", _WAITS, "model")
@@ -124,6 +126,9 @@ class Metrics:
                 _series(self._refusals, model, attempt.method).inc()
             if (own := record.attempts[0].model) and attempt.model != own:
                 _series(self._fallbacks, self._model_label(own), self._model_label(attempt.model), ending).inc()
+        if miss := record.cache_miss:
+            _series(self._cache_misses, model, miss.reason).inc()
+            _add(self._miss_spend, miss.cost_usd, model, miss.reason)
         if record.finished_early:
             _series(self._early_finishes, record.stop_reason).inc()
 

@@ -23,6 +23,8 @@ _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)", r
 _DATE_OF_SNAPSHOT = re.compile(r"[-@]20[0-9]{6}\Z")
 _LAST_WITH_PREFILL = (4, 5)
 _LAST_WITH_OLD_TOKENIZER = (4, 6)
+_SHORTEST_CACHED = {"haiku-4-5": 4096, "opus-4-5": 4096, "opus-4-6": 4096, "opus-4-7": 2048}
+_SONNET_5 = re.compile(r"sonnet-5(?![-.]\d\b)")
 
 
 def version_of(model: str) -> tuple[int, int] | None:
@@ -63,3 +65,11 @@ def bytes_per_token(*names: str) -> int:
     """The figure for the first name that has a version, or else the figure that errs toward more tokens."""
     version = next(filter(None, map(version_of, names)), None)
     return 4 if version and version <= _LAST_WITH_OLD_TOKENIZER else 3
+
+
+def shortest_cached_prompt(model: str) -> int:
+    """The fewest tokens that the model caches. A name that does not say gets the most common figure."""
+    name = model[:LONGEST_ID].lower()
+    if (version_of(name) or (0, 0)) >= (5, 0) and not _SONNET_5.search(name):
+        return 512
+    return next((tokens for part, tokens in _SHORTEST_CACHED.items() if part in name), 1024)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tailrace.platforms.call import MESSAGES
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.events import MessageDelta, encode_event
@@ -11,6 +12,7 @@ from tailrace.protocol.stream.assembly import assemble
 from tailrace.recordings.saved_stream import paragraphs
 from tailrace.simulator.answers.continuation import answer_to
 from tailrace.simulator.answers.events import answer_events
+from tailrace.simulator.cache.entries import Arrival, PromptCache
 from tailrace.simulator.faults import faults_from_marker
 from tailrace.simulator.received import Received
 from tailrace.simulator.reply import Reply
@@ -23,6 +25,7 @@ from tailrace.simulator.rules import checked_prompt
 @dataclass(frozen=True)
 class Answers:
     resources: Resources
+    cache: PromptCache
 
     def events(self, reply: Reply, prompt: Prompt, received: Received | None = None) -> list[bytes]:
         if reply.body is not None:
@@ -30,7 +33,8 @@ class Answers:
         if reply.replayed:
             return list(paragraphs(reply.replayed.body))
         run = self.resources.containers.run(prompt, reply.file) if reply.file else None
-        events = list(answer_events(reply, prompt, run))
+        arrival = Arrival(received.time, received.path.startswith(MESSAGES)) if received else Arrival(self.cache.now())
+        events = list(answer_events(reply, prompt, run, self.cache.use(prompt, arrival)))
         if received:
             received.usage = next(event.usage for event in reversed(events) if isinstance(event, MessageDelta))
         return [encode_event(event) for event in events]

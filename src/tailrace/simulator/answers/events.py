@@ -36,8 +36,8 @@ from tailrace.protocol.message.events import (
     MessageStop,
 )
 from tailrace.protocol.message.message import Message
-from tailrace.protocol.message.usage import Usage
 from tailrace.simulator.answers.script import THINKING_AFTER_SEARCH
+from tailrace.simulator.cache.entries import PromptUse
 from tailrace.simulator.ids import new_id
 from tailrace.simulator.reply import Reply
 from tailrace.simulator.requests import web_search
@@ -49,17 +49,19 @@ _WORD = re.compile(r"\s*+\S{1,16}|\s++")
 _INPUT_FRAGMENT = 12
 
 
-def answer_events(reply: Reply, prompt: Prompt, run: CodeRun | None = None) -> Iterator[Event]:
+def answer_events(
+    reply: Reply, prompt: Prompt, run: CodeRun | None = None, use: PromptUse | None = None
+) -> Iterator[Event]:
     no_stop = {"stop_reason": None, "stop_sequence": None}
-    cached = prompt.cached_tokens
-    usage = Usage(fresh := prompt.input_tokens - cached, 1, 0, cached)
-    yield MessageStart(Message(new_id("msg"), model=prompt.model, usage=usage, extra=no_stop))
+    message_id, usage, diagnostics = use or PromptUse.without_cache(prompt)
+    usage = replace(usage, output_tokens=1)
+    yield MessageStart(Message(message_id, model=prompt.model, usage=usage, diagnostics=diagnostics, extra=no_stop))
     content = _Content(prompt, reply)
     _add_blocks(content, reply, prompt, run)
     yield from content.events
     stop_reason = "max_tokens" if content.is_truncated else "tool_use" if reply.tool_calls else "end_turn"
     searches = {"web_search_requests": content.searches, "web_fetch_requests": 0} if content.searches else None
-    usage = Usage(fresh, content.tokens, 0, cached, server_tool_use=searches)
+    usage = replace(usage, output_tokens=content.tokens, cache_creation=None, server_tool_use=searches)
     container = asdict(run.container) if run else None
     yield MessageDelta(MessageChanges(stop_reason, container=container, extra=no_stop), usage)
     yield MessageStop()

@@ -100,11 +100,14 @@ class Prompt(msgspec.Struct):
     container: Any = None
     tool_definitions: Any = None
     """The request's `tools` with every field kept, because thinking signatures cover them."""
+    fields: Any = None
+    """The whole request, as it was sent."""
 
     @property
     def input_tokens(self) -> int:
         """The simulator counts one token for every four characters that the model would read."""
-        return len(str((self.system, self.tools, [turn.content for turn in self.messages]))) // 4
+        descriptions = sum(len(str(tool.get("description", ""))) for tool in self.tool_definitions or ())
+        return (len(str((self.system, self.tools, [turn.content for turn in self.messages]))) + descriptions) // 4
 
     @property
     def cached_tokens(self) -> int:
@@ -171,7 +174,7 @@ def read_prompt(body: bytes) -> Prompt:
         prompt = msgspec.convert(fields, Prompt)
     except ValueError as error:
         raise refusal(f"The request body is not valid: {error}") from error
-    prompt.tool_definitions = fields.get("tools", [])
+    prompt.fields, prompt.tool_definitions = fields, fields.get("tools", [])
     return prompt
 
 

@@ -1,4 +1,6 @@
-"""Why a request missed the prompt cache."""
+"""Why a request missed the prompt cache, and the secret under which a cluster hashes prompts."""
+
+import secrets
 
 import sqlalchemy as sa
 from alembic import op
@@ -13,3 +15,6 @@ def upgrade() -> None:
     op.create_index(
         "ix_requests_cache_misses", "requests", ["created_at"], sqlite_where=missed, postgresql_where=missed
     )
+    op.add_column("installation", sa.Column("fingerprint_key", sa.Text))
+    installation = sa.table("installation", sa.column("fingerprint_key"))
+    op.execute(installation.update().values(fingerprint_key=secrets.token_hex(32)))

@@ -1,0 +1,97 @@
+"""What cache diagnosis adds to the gateway's CPU for a request: python -m benchmarks.cache_diagnosis [WORKLOAD…]
+
+Two gateways, one with `cache_diagnosis` off, take turns at the same bodies.
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+from itertools import count
+from pathlib import Path
+
+import uvloop
+
+from benchmarks.beside import loads, relays
+from tests.support.prompts import MARK, block, tool, words
+
+ROUNDS, REQUESTS, TARGET = 7, 40, 1.1
+CODE = "".join(file.read_text() for file in sorted((relays.PROJECT / "src").rglob("*.py")))[:950_000]
+RESULT_SIZE = 3800
+_serial = count()
+
+
+def body(**fields):
+    fields = {"model": "claude-sonnet-5", "max_tokens": 1024, "stream": True} | fields
+    return json.dumps(fields, separators=(",", ":")).encode()
+
+
+def about(document):
+    return body(messages=[{"role": "user", "content": [block(document, MARK), block(f"Question {next(_serial)}?")]}])
+
+
+def agent_turn(opening, calls):
+    """As Claude Code sends it: tools, a system prompt, and files that were read, with a marker on the last."""
+    messages = [{"role": "user", "content": f"Task {opening}."}]
+    for number in range(calls):
+        call = {"type": "tool_use", "id": f"toolu_{number:024}", "name": "Read", "input": {"file_path": f"{number}.py"}}
+        text = CODE[number * RESULT_SIZE :][:RESULT_SIZE]
+        messages += [
+            {"role": "assistant", "content": [block("I will read the next file."), call]},
+            {"role": "user", "content": [{"tool_use_id": call["id"], "type": "tool_result", "content": text}]},
+        ]
+    messages[-1]["content"][0]["cache_control"] = MARK
+    system = [block(f"x-anthropic-billing-header: cch={next(_serial)};"), block(words("the rules", 2000), MARK)]
+    tools = [tool(f"tool_{number}", 700) for number in range(12)]
+    settings = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "medium"}}
+    return body(messages=messages, system=system, tools=tools, **settings)
+
+
+def conversation():
+    opening = next(_serial)
+    return [agent_turn(opening, 200 + turn) for turn in range(REQUESTS + 1)]
+
+
+def each(make):
+    return lambda: [make() for _ in range(REQUESTS + 1)]
+
+
+# Each has its title, its bodies, and the tokens that the upstream reports as read from the cache.
+WORKLOADS = {
+    "string": ("One large string, asked about again", each(lambda: about(CODE)), 250_000),
+    "new-string": ("One large string, new each time", each(lambda: about(f"{next(_serial)} {CODE}")), 250_000),
+    "agent": ("An agent's next turn, of about 440 messages", conversation, 250_000),
+    "new-agent": ("440 messages that the node has not seen", each(lambda: agent_turn(next(_serial), 220)), 250_000),
+    "unmarked": ("250 messages, repeated without cache_control", each(lambda: loads.body_of(10**6)), 0),
+}
+
+
+async def measure(upstream, off, on, names):
+    for name in names:
+        title, make_bodies, cached = WORKLOADS[name]
+        rounds = []
+        for _ in range(ROUNDS):
+            bodies = make_bodies()
+            rounds.append([await loads.cpu_per_body(upstream, relay, bodies, cached) for relay in (off, on)])
+        without, with_it = (statistics.median(side) * 1000 for side in zip(*rounds, strict=True))
+        ratios = sorted(one / other for other, one in rounds)
+        verdict = "met" if (ratio := statistics.median(ratios)) <= TARGET else "MISSED"
+        print(
+            f"{title}, {len(bodies[-1]) / 1e6:.2f} MB: {without:.2f} ms off, {with_it:.2f} ms on, "
+            f"{ratio:.2f} x ({ratios[0]:.2f} to {ratios[-1]:.2f}); the target of {TARGET} is {verdict}",
+            flush=True,
+        )
+
+
+def main(names):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        relays.upstream(Path(folder)) as upstream,
+        relays.tailrace(Path(folder, "off"), upstream.url, cache_diagnosis="false") as off,
+        relays.tailrace(Path(folder, "on"), upstream.url) as on,
+    ):
+        uvloop.run(measure(upstream, off, on, names))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or WORKLOADS)
