@@ -18,6 +18,7 @@ from tailrace.gateway.server.demo import serving_demo
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.database import Store
 from tests.docs.pages import code_in, first_column, inline, rows, section
+from tests.support.gateway.served import routes_and_metrics
 from tests.support.outside.node import STATIC, served_client
 
 REFERENCE = "docs/reference.md"
@@ -36,17 +37,8 @@ def words_in(*links):
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    """A running gateway's routes, and the text of its metrics."""
-    settings = Settings(data_dir=tmp_path_factory.mktemp("data"), port=0)
-
-    async def scrape(store):
-        async with serving_demo(settings, store, samples=False) as demo, httpx2.AsyncClient(trust_env=False) as http:
-            return (await http.get(f"{demo.url}/metrics", headers={"x-api-key": demo.admin_token.token})).text
-
-    with Store.of(settings) as store, patch.object(web, "AppRunner", wraps=web.AppRunner) as runners:
-        metrics = asyncio.run(scrape(store))
-    return list(runners.call_args.args[0].router.routes()), metrics
+def served():
+    return routes_and_metrics()
 
 
 def test_every_setting_is_listed():
