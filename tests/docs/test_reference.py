@@ -1,22 +1,16 @@
 """The manual lists what the code has. Where a page has a list, it also lists nothing that the code lacks."""
 
-import asyncio
 import re
 from importlib import import_module
 from typing import get_args
-from unittest.mock import patch
 
-import httpx2
 import pytest
-from aiohttp import web
 
 from tailrace import cli, types
 from tailrace.client.options import RecoveryOptions
 from tailrace.client.transport.transports import TransportOptions
 from tailrace.config.upstream import UpstreamSettings
-from tailrace.gateway.server.demo import serving_demo
 from tailrace.gateway.settings.schema import Settings
-from tailrace.gateway.store.database import Store
 from tests.docs.pages import code_in, first_column, inline, rows, section
 from tests.support.gateway.served import routes_and_metrics
 from tests.support.outside.node import STATIC, served_client

@@ -47,6 +47,9 @@ _ADMIN_API = {
     "GET tokens": ADMINS,
     "POST tokens": ADMINS,
     "POST tokens/{id}/revoke": ADMINS,
+    "GET people": ADMINS,
+    "POST people/{id}/sign-out": ADMINS,
+    "DELETE people/{id}": ADMINS,
     "GET audit": READERS,
     "GET audit.{format}": READERS,
 }
@@ -55,6 +58,10 @@ _CONSOLE = {
     "GET now": READERS,
     "GET sign-in": ANYONE,
     "POST sign-in": ANYONE,
+    "GET sign-on": ANYONE,
+    "GET callback": ANYONE,
+    "GET login": MEMBERS,
+    "POST login": MEMBERS,
     "POST sign-out": SIGNED_IN,
     "GET seats": READERS,
     "POST seats": MANAGERS,
@@ -92,7 +99,9 @@ _CLAUDE_API = """
     POST messages/batches, GET messages/batches, GET messages/batches/{id}, DELETE messages/batches/{id},
     POST messages/batches/{id}/cancel, GET messages/batches/{id}/results
 """
-_OURS_FOR_CALLERS = "GET requests/{id}, GET usage, GET streams/{id}, POST streams/{id}/cancel, GET streams/probe, POST tokens"
+_OURS_FOR_CALLERS = (
+    "GET requests/{id}, GET usage, GET streams/{id}, POST streams/{id}/cancel, GET streams/probe, POST tokens"
+)
 
 
 def _for_keys(routes):
@@ -116,4 +125,4 @@ DEMO_ONLY = "POST /console/playground/cut"
 def every_route():
     """Those of a running gateway, but for the console's static files. Signing out comes last."""
     routes = (route for route in routes_and_metrics()[0] if not route.resource.canonical.startswith("/console/static/"))
-    return sorted(routes, key=lambda route: route.resource.canonical.endswith("sign-out"))
+    return sorted(routes, key=lambda route: route.resource.canonical == "/console/sign-out")

@@ -29,7 +29,7 @@ def found_everywhere(company, viewer, filters):
     flags = [f"--{name}={value}" for name, value in filters.items()]
     assert company.gateway.command("admin", "audit", *flags) == listed
     assert viewer.get("audit.json", **filters) == viewer.console.get("audit.json", params=filters).json() == listed
-    assert viewer.console.get("audit", params=filters).text.count("<td class=\"nowrap\"><code>") == len(listed)
+    assert viewer.console.get("audit", params=filters).text.count('<td class="nowrap"><code>') == len(listed)
     return [entry["action"] for entry in listed]
 
 

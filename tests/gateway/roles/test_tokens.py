@@ -6,7 +6,6 @@ import pytest
 
 from tests.gateway.roles.support import holder_of
 from tests.support.gateway.console import Visitor
-from tests.support.gateway.process import database_locked
 from tests.support.programs import run_tailrace, wait_until
 
 

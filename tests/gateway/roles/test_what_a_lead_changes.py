@@ -77,11 +77,15 @@ def test_the_consoles_forms_refuse_the_same(admin, lead, seat):
 
 
 def test_a_lead_may_send_back_what_only_an_admin_may_change(admin, lead, seat):
-    admin.call("PATCH", f"keys/{(key := admin.call('POST', 'keys', {'seat': seat.name}))['id']}", {"capture": True})
-    assert lead.call("PATCH", f"seats/{seat.name}", {"team": "payments", "upstreams": ["anthropic"], "rpm": 90})["rpm"] == 90
+    key = admin.call("POST", "keys", {"seat": seat.name, "capture": True})
+    assert (
+        lead.call("PATCH", f"seats/{seat.name}", {"team": "payments", "upstreams": ["anthropic"], "rpm": 90})["rpm"]
+        == 90
+    )
     assert lead.call("PATCH", f"keys/{key['id']}", {"capture": True, "name": "kept"})["name"] == "kept"
     assert lead.send("PATCH", f"keys/{key['id']}", {"capture": False}).status_code == 403
-    assert lead.get(f"keys/{lead.call('POST', f'keys/{key['id']}/rotate')['id']}")["capture"] is True
+    rotated = lead.call("POST", f"keys/{key['id']}/rotate")
+    assert lead.get(f"keys/{rotated['id']}")["capture"] is True
 
 
 def test_a_seat_keeps_the_aliases_that_the_settings_give_it(admin, lead):
@@ -117,6 +121,12 @@ def test_a_viewer_who_leads_a_team_reads_every_team_and_changes_only_that_one(co
     pages = [person.page_of(one) for one in (seat, other)]
     assert ["Create key" in person.says(page) for page in pages] == [True, False]
     assert [person.submit(f"{page}/keys").status_code for page in pages] == [200, 404]
+
+
+def test_a_lead_cannot_have_a_person_start_again_outside_the_team(company, admin, lead):
+    company.sign_in(account := company.provider.account("staff"))
+    admin.call("PATCH", f"seats/{account.name}", {"team": "payments"})
+    assert "may not delete a person's seat" in message_of(lead.send("DELETE", f"seats/{account.name}"))
 
 
 def test_a_key_that_a_lead_made_does_not_follow_its_person_into_another_teams_budget(company, admin, lead):

@@ -105,7 +105,9 @@ def test_what_is_out_of_sight_is_answered_like_what_does_not_exist(company, as_l
         for real, missing in zip(paths_of(route, hidden.names), paths_of(route, MISSING), strict=True):
             if real != missing:
                 status, text = send(client, route.method, real)
-                words = [(one, other) for one, other in zip(real.split("/"), missing.split("/"), strict=True) if one != other]
+                words = [
+                    (one, other) for one, other in zip(real.split("/"), missing.split("/"), strict=True) if one != other
+                ]
                 assert (status, text.replace(*words[0])) == (404, send(client, route.method, missing)[1]), real
                 compared += 1
     assert compared >= (30 if role == LEAD else 2)
@@ -143,7 +145,9 @@ def test_a_name_that_another_team_has_is_refused_without_a_word_of_it(lead, ours
 
 
 def test_records_stay_with_the_team_in_which_they_were_made(company, admin, upstream):
-    old, new = (admin.call("POST", "teams", {"name": f"{mark}-{secrets.token_hex(2)}"})["name"] for mark in ("old", "new"))
+    old, new = (
+        admin.call("POST", "teams", {"name": f"{mark}-{secrets.token_hex(2)}"})["name"] for mark in ("old", "new")
+    )
     leads, seat = [holder_of(company, team=team) for team in (old, new)], admin.seat(team=old)
     earlier = seat.ask().record["id"]
     admin.call("PATCH", f"seats/{seat.name}", {"team": new})
@@ -156,7 +160,10 @@ def test_records_stay_with_the_team_in_which_they_were_made(company, admin, upst
         assert lead.send("GET", f"requests/{other}").status_code == 404
         assert other_team not in lead.send("GET", "audit").text
     assert [lead.send("GET", f"seats/{seat.name}").status_code for lead in leads] == [404, 200]
-    assert [len(links_in(lead.console.get(f"requests/{one}"), seat.name)) for lead, one in zip(leads, (earlier, later), strict=True)] == [0, 1]
+    assert [
+        len(links_in(lead.console.get(f"requests/{one}"), seat.name))
+        for lead, one in zip(leads, (earlier, later), strict=True)
+    ] == [0, 1]
 
 
 def test_a_viewer_is_told_what_was_withheld_from_the_caller_but_gets_no_capture(company, ours):
@@ -179,6 +186,9 @@ def test_a_page_offers_only_what_its_reader_may_do(company, lead, member, ours, 
             elif (kind := (kind, *url.params)) not in kinds_seen:
                 kinds_seen.add(kind)
                 to_visit.append(url)
-    of_seats = {f"seats/{{}}/{form}" for form in ("rename", "delete", "limits", "keys", "change-key", "rotate-key", "revoke-key")}
+    of_seats = {
+        f"seats/{{}}/{form}"
+        for form in ("rename", "delete", "limits", "keys", "change-key", "rotate-key", "revoke-key")
+    }
     offered = {"viewer": set(), "team-lead": {"seats", *of_seats}, "member": {"me/keys", "me/revoke-key"}}[who]
     assert (forms - {"sign-out"}, len(kinds_seen) > 5) == (offered, True)

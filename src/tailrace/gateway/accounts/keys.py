@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from tailrace.gateway.accounts.key_rules import KeyRules
 from tailrace.gateway.accounts.seats import Seat, seats_in
 from tailrace.gateway.accounts.secret import LOGIN_PREFIX, issue, row_named, row_with_digest
-from tailrace.gateway.store.paging import Listing, Page, Row, columns_of
+from tailrace.gateway.store.paging import WHOLE, Listing, Page, Row, columns_of
 from tailrace.gateway.store.scope import EVERYTHING, Scope
 from tailrace.gateway.store.tables import keys, people, seats
 from tailrace.problems import NotFound
@@ -39,6 +39,8 @@ class Key(msgspec.Struct, frozen=True):
     personal: bool
     """Whether the seat's person made it for themselves, so that it works only while the provider accepts them."""
     accepted_until: datetime | None
+    made_by_lead: bool
+    """Whether a team lead made it for another's seat, and so has seen its secret."""
 
     @property
     def is_login(self) -> bool:
@@ -76,6 +78,11 @@ def update_key(connection: sa.Connection, key_id: str, **columns: Any) -> None:
 def list_keys(connection: sa.Connection, seat: Seat | None, page: Page, scope: Scope = EVERYTHING) -> Listing[Key]:
     query = WITH_SEAT.where(keys.c.seat_id == seat.id) if seat else WITH_SEAT
     return Listing(connection, query.where(*seats_in(scope)), [keys.c.created_at, keys.c.id], page, key_in)
+
+
+def keys_made_by_leads(connection: sa.Connection, seat: Seat) -> list[Key]:
+    """If the seat moves, these would let its former leads spend another team's budget."""
+    return [key for key in list_keys(connection, seat, WHOLE) if key.made_by_lead and key.works]
 
 
 def count_active_keys(connection: sa.Connection, seat: Seat | None = None, scope: Scope = EVERYTHING) -> int:

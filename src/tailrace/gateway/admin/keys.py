@@ -115,9 +115,11 @@ def show_key(key: Key) -> dict[str, Any]:
 
 
 def _create(transaction: AdminTransaction, seat: Seat, settings: dict[str, Any], personal: bool = False) -> NewKey:
-    if personal or (transaction.operator and transaction.operator.seat_id == seat.id):
+    is_own = transaction.operator is not None and transaction.operator.seat_id == seat.id
+    if personal or is_own:
         settings = settings | {"personal": True}
-    new = keys.create_key(transaction.connection, seat, transaction.make_secret(KEY_PREFIX), **settings)
+    secret, by_lead = transaction.make_secret(KEY_PREFIX), transaction.scope.team_ids is not None and not is_own
+    new = keys.create_key(transaction.connection, seat, secret, **settings, made_by_lead=by_lead)
     defaults = asdict(KeyRules()) | {"capture": False, "tags": {}}
     transaction.audit("key.create", new.id, defaults, {"seat": seat.name, **_without_name(settings)}, seat.team_id)
     return new

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from tailrace.billing.prices.money import exact
 from tailrace.config.values import read_switch
 from tailrace.gateway.accounts import seats
-from tailrace.gateway.accounts.keys import Key, count_active_keys, list_keys, update_key
+from tailrace.gateway.accounts.keys import Key, count_active_keys, keys_made_by_leads, list_keys, update_key
 from tailrace.gateway.accounts.limits.seat_limits import Limits
 from tailrace.gateway.accounts.limits.spending import Load, SeatSpending, describe
 from tailrace.gateway.accounts.names import checked_name
@@ -107,6 +107,8 @@ def update_seat(transaction: AdminTransaction, seat: Seat, changes: dict[str, An
     team = _team_to_join(transaction, limits.pop("team")) if "team" in limits else seat.team
     if team != seat.team:
         transaction.require(Permission.MANAGE_TEAMS, "move a seat into or out of a team")
+        if known := ", ".join(key.id for key in keys_made_by_leads(transaction.connection, seat)):
+            transaction.warnings.append(f"Seat {seat.name} has working keys that a team lead made: {known}.")
     if limits.get("upstreams", seat.limits.upstreams) != seat.limits.upstreams:
         transaction.require(Permission.MANAGE_GATEWAY, "change the upstreams that a seat is pinned to")
     transaction.rules.check_pin(limits.get("upstreams") or ())
@@ -148,6 +150,8 @@ def delete_seat(transaction: AdminTransaction, name: str, given: Given) -> tuple
             "which revokes them for good and keeps its records"
         )
     if person := person_with_seat(connection, seat.id):
+        # The seat that they would get by signing in again may be in no team.
+        transaction.require(Permission.MANAGE_ACCESS, "delete a person's seat; suspend it instead")
         delete_person(connection, person)
         transaction.audit("person.remove", person.name, {"seat": seat.name}, {"seat": None}, seat.team_id)
         transaction.warnings.append(f"{person.name} is signed out, and gets a new seat by signing in again.")

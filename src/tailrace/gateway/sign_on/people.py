@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from tailrace.gateway.accounts.keys import Key, list_keys
+from tailrace.gateway.accounts.keys import Key, keys_made_by_leads, list_keys
 from tailrace.gateway.accounts.names import checked_name
 from tailrace.gateway.accounts.roles import Role
 from tailrace.gateway.accounts.seats import Seat, seat_named, seat_with_id
@@ -78,8 +78,10 @@ def accept(connection: sa.Connection, settings: Settings, person: Person, accept
     groups, team = _groups_of(identity, settings), _team_of(identity, settings)
     rules = [settings.sso_groups[group] for group in groups]
     teams = {rule.team: _team_id(connection, rule.team) for rule in rules if rule.team}
-    if team and teams[team]:
-        update_seat(transaction, seat_with_id(connection, person.seat_id), {"team": team})
+    if team and teams[team] not in (None, (seat := seat_with_id(connection, person.seat_id)).team_id):
+        # No operator makes this move, so none would see the warning about these keys.
+        revoke_keys(transaction, seat, keys_made_by_leads(connection, seat))
+        update_seat(transaction, seat, {"team": team})
     # Google gives a refresh token only the first time.
     refresh_token = acceptance.refresh_token or person.refresh_token
     problems = [_no_such_team(name) for name, found in teams.items() if not found]

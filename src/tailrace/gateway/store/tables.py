@@ -122,6 +122,7 @@ keys = sa.Table(
     sa.Column("void_thinking", sa.Boolean),
     sa.Column("user_turn", sa.Boolean),
     sa.Column("decline_threads", sa.Boolean),
+    sa.Column("made_by_lead", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("personal", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("end_user", sa.Text),
     sa.Column("tags", sa.JSON, nullable=False, server_default="{}"),

@@ -80,12 +80,14 @@ def _by_actor(connection: sa.Connection, value: object) -> sa.ColumnElement[bool
 def _by_action(value: object) -> sa.ColumnElement[bool]:
     """An unknown action is refused, since an empty list would say that nobody had done it."""
     wanted: list[str] = []
-    for name in split_list(_read_filled(value).lower()):
+    for name in split_list(read_text(value).lower()):
         kind = name.removesuffix("*").removesuffix(".")
         if not (named := [action for action in ACTIONS if kind in (action, action.partition(".")[0])]):
             advice = advice_on(name[:100], [*KINDS_OF_ACTION, *ACTIONS], "actions")
             raise ValueError(f"there is none named {one_line(name, 100)}; {advice}")
         wanted += named
+    if not wanted:
+        raise ValueError("it is empty")
     return audit.c.action.in_(wanted)
 
 
