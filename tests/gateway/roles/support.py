@@ -59,7 +59,8 @@ def paths_of(route, names):
         listed = re.search(rf"\(\?P<{variable}>([\w|-]+)\)", pattern.pattern)
         values = listed[1].split("|") if listed else names.get(before, ["nothing"])
         paths = [path.replace(f"{{{variable}}}", quote(value, safe="")) for path in paths for value in values]
-    assert (taken := [path for path in paths if not pattern or pattern.fullmatch(path)]), f"nothing fits {route}"
+    taken = [path for path in paths if not pattern or pattern.fullmatch(path)]
+    assert taken, f"nothing fits {route}"
     return taken
 
 
@@ -83,7 +84,7 @@ class Activity:
         with Visitor(company.gateway.url) as visitor:
             visitor.headers.update(admin.headers)
             address = visitor.page_of(self.seat).removeprefix("seats/")
-            team_addresses = [link.path.rpartition("/")[2] for link in links_in(visitor.get("teams"), team or "")]
+            team_addresses = [link.path.rpartition("/")[2] for link in links_in(visitor.get("teams"), str(team))]
         ids = [self.records[1]["id"], self.records[0]["attempts"][0]["request_id"]]
         self.names = MISSING | {
             "seats": [self.seat.name, address.partition("-")[0], address],

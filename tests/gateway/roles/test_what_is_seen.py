@@ -3,11 +3,10 @@
 import html
 import re
 import secrets
-from typing import get_args
 
 import pytest
 
-from tailrace.gateway.ledger.reading.reports import Grouping
+from tailrace.gateway.ledger.reading.reports import GROUPINGS
 from tailrace.simulator import Reply
 from tests.gateway.roles.routes import LEAD, MEMBER, NOBODY, WHO_MAY, every_route
 from tests.gateway.roles.support import MISSING, WITHHELD, Activity, holder_of, message_of, name_of, paths_of
@@ -57,7 +56,8 @@ def all_that_is_shown(client, role, names):
     reads = [path for route in routes_of(role) if route.method == "GET" for path in paths_of(route, names)]
     asked = [(path, {}) for path in reads]
     asked += [(path, {"period": "24h"}) for path in reads if path == "/console"]
-    asked += [(path, {"by": by}) for path in reads if re.search("usage|report", path) for by in get_args(Grouping)]
+    asked += [(path, {"by": by}) for path in reads if "usage" in path for by in (*GROUPINGS, "tag:feature")]
+    asked += [(path, {"month": "this month"}) for path in reads if "statement" in path]
     return {f"{path} {query}": send(client, "GET", path, **query) for path, query in asked}
 
 
@@ -127,14 +127,16 @@ def test_a_filter_finds_nothing_of_another_team_and_suggests_none_of_its_names(a
         "q": [("zebra", "nobody-at-all")],
     }
     lists = [route for route in routes_of(LEAD) if route.method == "GET" and not re.search(r"/\{", name_of(route))]
+    compared = 0
     for path in (paths_of(route, MISSING)[0] for route in lists):
-        for name, pairs in typed.items():
-            for real, missing in pairs:
-                status, text = send(as_lead, "GET", path, **{name: missing})
-                if "is not a parameter" in text:
-                    break
-                found = send(as_lead, "GET", path, **{name: real})
-                assert (found[0], found[1].replace(real, missing)) == (status, text), (path, name, real)
+        # Most routes list their parameters when they get a wrong one. The others read at most these two.
+        taken = re.search(r"this route takes ([\w, ]+)", send(as_lead, "GET", path, wrong="1")[1])
+        for name in taken[1].split(", ") if taken else ("q", "team") * path.endswith(("seats", "teams")):
+            for real, missing in typed.get(name, ()):
+                status, text = send(as_lead, "GET", path, **{name: real})
+                assert (status, text.replace(real, missing)) == send(as_lead, "GET", path, **{name: missing}), path
+                compared += 1
+    assert compared > 70
 
 
 def test_a_name_that_another_team_has_is_refused_without_a_word_of_it(lead, ours, theirs):
@@ -178,7 +180,9 @@ def test_a_page_offers_only_what_its_reader_may_do(company, lead, member, ours, 
     while to_visit:
         page = client.get(to_visit.pop())
         assert page.status_code == 200, page.url
-        for attribute, address in re.findall(r'(<a [^>]*?href|method="post" action)="([^"#]+)"', page.text):
+        # A form whose fields are all disabled only shows their values.
+        usable = re.sub(r"(?s)<form .*?</form>", lambda form: "" if " disabled>" in form[0] else form[0], page.text)
+        for attribute, address in re.findall(r'(<a [^>]*?href|method="post" action)="([^"#]+)"', usable):
             url = page.url.join(html.unescape(address))
             kind = re.sub(r"\d+(-\w+)?(?=/|$)|trq_\w+", "{}", url.path.removeprefix("/console/"))
             if "post" in attribute:

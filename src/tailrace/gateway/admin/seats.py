@@ -107,8 +107,6 @@ def update_seat(transaction: AdminTransaction, seat: Seat, changes: dict[str, An
     team = _team_to_join(transaction, limits.pop("team")) if "team" in limits else seat.team
     if team != seat.team:
         transaction.require(Permission.MANAGE_TEAMS, "move a seat into or out of a team")
-        if known := ", ".join(key.id for key in keys_made_by_leads(transaction.connection, seat)):
-            transaction.warnings.append(f"Seat {seat.name} has working keys that a team lead made: {known}.")
     if limits.get("upstreams", seat.limits.upstreams) != seat.limits.upstreams:
         transaction.require(Permission.MANAGE_GATEWAY, "change the upstreams that a seat is pinned to")
     transaction.rules.check_pin(limits.get("upstreams") or ())
@@ -124,6 +122,9 @@ def update_seat(transaction: AdminTransaction, seat: Seat, changes: dict[str, An
 def store_changes(transaction: AdminTransaction, seat: Seat, team: Team | None, limits: Limits) -> Seat:
     """Give the seat a team and limits that have been checked."""
     changed = replace(seat, team=team, limits=limits)
+    if changed.team_id != seat.team_id and (known := keys_made_by_leads(transaction.connection, seat)):
+        ids = ", ".join(key.id for key in known)
+        transaction.warnings.append(f"Seat {seat.name} has working keys that a team lead made: {ids}.")
     if changed != seat:
         seats.save_seat(transaction.connection, changed)
         # The entry of a move between two teams names both, so it is for the leads of neither.

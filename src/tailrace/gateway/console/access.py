@@ -55,7 +55,7 @@ def needs(permission: Permission) -> Callable[[_Handler], _Handler]:
 
 
 def needs_no_permission(handler: _Handler) -> _Handler:
-    """For the routes that sign in and out."""
+    """For the routes that sign in and out, or only choose a page."""
     setattr(handler, _PERMISSION, None)
     return handler
 

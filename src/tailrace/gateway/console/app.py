@@ -9,6 +9,7 @@ from tailrace.gateway.console.context import ConsoleContext, in_words
 from tailrace.gateway.console.pages.audit import Audit
 from tailrace.gateway.console.pages.login import Login
 from tailrace.gateway.console.pages.overview import Overview
+from tailrace.gateway.console.pages.own_seat import OwnSeat
 from tailrace.gateway.console.pages.playground import Playground
 from tailrace.gateway.console.pages.requests import Requests
 from tailrace.gateway.console.pages.seats import Seats
@@ -47,7 +48,7 @@ def console_app(context: ConsoleContext) -> web.Application:
         app.add_routes(part.table())
     app.add_routes(Audit(context).table())
     app.add_routes(Usage(context).table())
-    app.add_routes([*SignOnPages(context, sign_in).table(), *Login(context).table()])
+    app.add_routes([*SignOnPages(context, sign_in).table(), *Login(context).table(), *OwnSeat(context).table()])
     for file in (files("tailrace.gateway.console") / "static").iterdir():
         serve_file(app, f"/static/{file.name}", file.read_bytes())
     app.on_response_prepare.append(_add_headers)

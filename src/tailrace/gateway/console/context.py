@@ -11,7 +11,9 @@ from aiohttp import web
 
 from tailrace._version import __version__
 from tailrace.billing.prices.price_list import Prices
+from tailrace.gateway.accounts.limits.admission import Admission
 from tailrace.gateway.accounts.roles import Permission
+from tailrace.gateway.accounts.seats import Seat
 from tailrace.gateway.accounts.secret import new_secret
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.seat_rules import SeatRules
@@ -34,6 +36,8 @@ FORM = web.RequestKey("form", dict[str, str])
 CSRF = web.RequestKey("csrf", str)
 """The token that a form must send back, to prove that it came from the console."""
 USER_ERRORS = BadInput, Forbidden, NotFound, Conflict
+OWN_PAGE = "me"
+"""The path of a person's own page. Their own requests are under it."""
 
 _EXAMPLE_MODEL = "claude-sonnet-5-6"
 _T = TypeVar("_T")
@@ -68,6 +72,7 @@ class ConsoleContext:
     configuration: Current[Configuration]
     store: Store
     ledger: LedgerWriter
+    admission: Admission
     health: UpstreamHealth
     rate_limits: RateLimits
     demo: Demo | None
@@ -93,6 +98,10 @@ class ConsoleContext:
     def seat_rules(self) -> SeatRules:
         return SeatRules.of_gateway(self.settings, self.prices)
 
+    def example_model_for(self, seat: Seat) -> str:
+        named = (name for name in seat.listed_models if "*" not in name)
+        return next(filter(seat.may_use, (self.example_model, *named, *self.prices.models)), self.example_model)
+
     async def render(self, request: web.Request, template: str, status: int = 200, /, **values: Any) -> web.Response:
         operator = request.get(OPERATOR)
         values = {
@@ -100,6 +109,8 @@ class ConsoleContext:
             "gateway_root": gateway_root(request),
             "operator": operator,
             "may": {permission.name.lower(): bool(operator and operator.may(permission)) for permission in Permission},
+            "own": is_own_page(request),
+            "requests_path": requests_path(request),
             "csrf": request.get(CSRF, ""),
             "page_id": new_secret(""),
             "demo": self.demo is not None,
@@ -126,6 +137,14 @@ def gateway_root(request: web.Request) -> str:
 def link(request: web.Request, path: str = "", **query: object) -> str:
     given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
     return f"{gateway_root(request)}console/{path}{'?' * bool(given)}{given}"
+
+
+def is_own_page(request: web.Request) -> bool:
+    return f"{request.path}/".startswith(f"/console/{OWN_PAGE}/")
+
+
+def requests_path(request: web.Request) -> str:
+    return f"{OWN_PAGE}/requests" if is_own_page(request) else "requests"
 
 
 def see_other(location: str) -> web.Response:

@@ -108,6 +108,8 @@ async def _export(
     response = web.StreamResponse(
         headers=JSON_HEADERS | {"Content-Type": _CONTENT_TYPES[format]} | _saved_as(f"{name}.{format}")
     )
+    if request.method == "HEAD":
+        return response
     await response.prepare(request)
     try:
         after = None
@@ -164,6 +166,8 @@ async def _report_response(
         name = await store.report(write)
         headers = {"Content-Type": _CONTENT_TYPES[format], "Content-Length": str(file.tell())}
         response = web.StreamResponse(headers=JSON_HEADERS | headers | _saved_as(f"{name}.{format}"))
+        if request.method == "HEAD":
+            return response
         await response.prepare(request)
         file.seek(0)
         with suppress(ConnectionError):

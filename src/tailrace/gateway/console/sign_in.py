@@ -30,7 +30,9 @@ _SESSION = "tailrace_session"
 _SIGN_OUT = "/console/sign-out"
 _OPEN = ("/console/sign-in", "/console/sign-on", CALLBACK_PATH, "/console/static/")
 _PAGE = re.compile(
-    r"(?:audit|login|me|seats|requests|playground)(?:/[\w-]+)?(?:\?[\w%&=+.~*:,@/$-]*)?|\?\w+=\w+", re.ASCII
+    r"(?:audit|login|me|me/requests|seats|teams|usage|requests|playground)(?:/[\w-]+)?"
+    r"(?:\?[\w%&=+.~*:,@/$-]*)?|\?\w+=\w+",
+    re.ASCII,
 )
 _SIGNED_OUT = "You are not signed in. Sign in with a token from `tailrace admin token`."
 _STALE = "That form did not come from this console, or has gone stale. Go back, reload the page and try again."

@@ -7,7 +7,7 @@ not stored. It is derived from a stored salt and a ticket that only the operator
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
@@ -21,7 +21,8 @@ from tailrace.gateway.accounts.secret import KEY_PREFIX, derived_secret, digest_
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.tokens import SESSION_LIFETIME
 from tailrace.gateway.console.access import OPERATOR
-from tailrace.gateway.console.context import CSRF, FORM
+from tailrace.gateway.console.context import CSRF, FORM, USER_ERRORS, ConsoleContext, in_words, link, see_other
+from tailrace.gateway.http.responses import status_of
 from tailrace.gateway.store.paging import Row
 from tailrace.gateway.store.tables import console_forms
 
@@ -34,6 +35,9 @@ class Result(msgspec.Struct, frozen=True):
     """The path of the page to show next."""
     notice: str | None = None
     warnings: list[str] = []
+
+
+FormAction = Callable[[AdminTransaction, dict[str, str]], Result]
 
 
 class ShownKey(NamedTuple):
@@ -78,6 +82,33 @@ class Submission:
     def _seed(self, ticket: str) -> str:
         """A ticket is of no use to another sign-in."""
         return json.dumps([*self._session, ticket])
+
+
+@dataclasses.dataclass(frozen=True)
+class PageWithForms:
+    """A page to which its forms lead back, and which may have a new key to show."""
+
+    context: ConsoleContext
+    show: Callable[..., Awaitable[web.Response]]
+    notices: Mapping[str, str]
+
+    async def submit(
+        self, request: web.Request, name: str, action: FormAction, labels: Mapping[str, str]
+    ) -> web.Response:
+        submission, store = Submission(request), self.context.store
+        act = partial(submission.act_once, action=lambda transaction: action(transaction, dict(submission.fields)))
+        try:
+            result = await self.context.run_action(request, act)
+        except USER_ERRORS as problem:
+            refusal = {"problem": in_words(problem, labels), "typed": {name: submission.fields}}
+            return await self.show(
+                request, status_of(problem), new_keys=await store.read(submission.new_keys), **refusal
+            )
+        # A redirect could carry neither of these.
+        if (new_keys := await store.read(submission.new_keys)) or result.warnings:
+            notice = self.notices.get(result.notice or "")
+            return await self.show(request, notice=notice, warnings=result.warnings, new_keys=new_keys)
+        return see_other(link(request, result.page, done=result.notice))
 
 
 def _row_of(connection: sa.Connection, seed: str) -> Row | None:

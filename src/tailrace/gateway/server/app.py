@@ -153,7 +153,10 @@ def _build_app(
     app.add_routes(LoginRoutes(sign_on, store).table())
     serve_browsers(app, configuration)
     app.add_subapp(
-        "/console", console_app(ConsoleContext(configuration, store, ledger, health, rate_limits, demo, sign_on))
+        "/console",
+        console_app(
+            ConsoleContext(configuration, store, ledger, services.now.admission, health, rate_limits, demo, sign_on)
+        ),
     )
     app.add_routes([*telemetry.routes(store, node_health, rate_limits), readiness_route(node_health, store)])
     return app

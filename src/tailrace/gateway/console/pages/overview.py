@@ -13,9 +13,9 @@ from tailrace.gateway.accounts.keys import count_active_keys
 from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.admin.model_names import settings_warnings
 from tailrace.gateway.console import formats
-from tailrace.gateway.console.access import OPERATOR, SCOPE, needs
+from tailrace.gateway.console.access import OPERATOR, SCOPE, needs, needs_no_permission
 from tailrace.gateway.console.charts import stacked
-from tailrace.gateway.console.context import ConsoleContext
+from tailrace.gateway.console.context import OWN_PAGE, ConsoleContext, link, see_other
 from tailrace.gateway.console.health import upstream_status
 from tailrace.gateway.console.retirements import retirement_warnings
 from tailrace.gateway.ledger.reading.lookup import latest_records_by_upstream, running_records
@@ -37,7 +37,13 @@ class Overview:
         self._context = context
 
     def table(self) -> list[web.RouteDef]:
-        return [web.get("", self._page), web.get("/", self._page), web.get("/now", self._now)]
+        return [web.get("", self._home), web.get("/", self._home), web.get("/now", self._now)]
+
+    @needs_no_permission
+    async def _home(self, request: web.Request) -> web.Response:
+        if request[OPERATOR].may(Permission.READ_REPORTS):
+            return await self._page(request)
+        return see_other(link(request, OWN_PAGE))
 
     @needs(Permission.READ_REPORTS)
     async def _page(self, request: web.Request) -> web.Response:

@@ -1,4 +1,4 @@
-"""The pages that search the ledger and show one request."""
+"""The pages that search the ledger and show one request. A person has the same ones for their own requests."""
 
 from typing import Any
 
@@ -14,7 +14,16 @@ from tailrace.gateway.admin.reports import SEARCH_FIELDS, pruning_in_words, read
 from tailrace.gateway.admin.request_ids import record_named
 from tailrace.gateway.captures.queries import list_captures
 from tailrace.gateway.console.access import OPERATOR, SCOPE, needs
-from tailrace.gateway.console.context import USER_ERRORS, ConsoleContext, filled_in, in_words, link, see_other
+from tailrace.gateway.console.context import (
+    OWN_PAGE,
+    USER_ERRORS,
+    ConsoleContext,
+    filled_in,
+    in_words,
+    link,
+    requests_path,
+    see_other,
+)
 from tailrace.gateway.console.downloads import capture_response, export_asked_for, records_response
 from tailrace.gateway.console.explanation import explain_rate, explain_reads, explain_record
 from tailrace.gateway.console.timeline import length_of, row_of_read, timeline_of
@@ -28,7 +37,7 @@ from tailrace.gateway.store.scope import Scope
 from tailrace.protocol.gateway_headers import STREAM_ID
 from tailrace.protocol.request.attribution import tags_as_text
 
-_REQUEST = f"/requests/{{id:{STREAM_ID}}}"
+_ID = f"{{id:{STREAM_ID}}}"
 _ON_A_PAGE = 50
 _SEATS_SUGGESTED = 500
 
@@ -39,13 +48,19 @@ class Requests:
 
     def table(self) -> list[web.RouteDef]:
         return [
-            web.get("/requests", self._list),
-            web.get("/requests.{format:csv|json}", self._export, allow_head=False),
-            web.get(_REQUEST, self._request),
-            web.get(f"{_REQUEST}/captures/{{attempt:[0-9]{{1,4}}}}", self._capture, allow_head=False),
+            *self._pages("/requests", Permission.READ_REPORTS),
+            *self._pages(f"/{OWN_PAGE}/requests", Permission.USE_OWN_SEAT),
+            web.get(f"/requests/{_ID}/captures/{{attempt:[0-9]{{1,4}}}}", self._capture, allow_head=False),
         ]
 
-    @needs(Permission.READ_REPORTS)
+    def _pages(self, path: str, permission: Permission) -> list[web.RouteDef]:
+        checked = needs(permission)
+        return [
+            web.get(path, checked(self._list)),
+            web.get(f"{path}.{{format:csv|json}}", checked(self._export), allow_head=False),
+            web.get(f"{path}/{_ID}", checked(self._request)),
+        ]
+
     async def _list(self, request: web.Request) -> web.Response:
         """The Export buttons come here too, so that an export has the form's filters, and its faults are shown."""
         search = filled_in(query_of(request, *SEARCH_FIELDS, "after", "export"))
@@ -65,18 +80,16 @@ class Requests:
 
         values = await self._context.store.report(read)
         if "id" in search and len(values["records"]) == 1 and not export:
-            return see_other(link(request, f"requests/{values['records'][0].id}"))
+            return see_other(link(request, f"{requests_path(request)}/{values['records'][0].id}"))
         suggested = {"outcomes": OUTCOMES, "models": self._context.prices.models}
         return await self._context.render(
             request, "requests", values.pop("status", 200), after=after, export=export, **suggested, **values
         )
 
-    @needs(Permission.READ_REPORTS)
     async def _export(self, request: web.Request) -> web.StreamResponse:
         search = filled_in(query_of(request, *SEARCH_FIELDS))
         return await records_response(request, self._context.store, search, request.match_info["format"])
 
-    @needs(Permission.READ_REPORTS)
     async def _request(self, request: web.Request) -> web.Response:
         record = await record_named(self._context.ledger, request.match_info["id"], request[SCOPE])
         reads = await self._context.ledger.reads.of(record.id) if record.resumable else []

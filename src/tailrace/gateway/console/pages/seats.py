@@ -1,7 +1,8 @@
 """The pages that list seats, and show one seat with its limits and keys."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +13,7 @@ from tailrace.gateway.accounts.keys import list_keys
 from tailrace.gateway.accounts.limits.seat_limits import BudgetRule, Period
 from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.accounts.seats import Seat
+from tailrace.gateway.accounts.sign_on.people import person_with_seat
 from tailrace.gateway.accounts.teams import list_teams
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.model_names import model_warnings, refused_alias_warnings, team_model_warnings
@@ -21,7 +23,7 @@ from tailrace.gateway.console.context import FORM, USER_ERRORS, ConsoleContext, 
 from tailrace.gateway.console.pages.seat_forms import FORMS, NOTICES, SEAT_LABELS, address_of, create_seat, seat_at
 from tailrace.gateway.console.pages.teams import shown_team
 from tailrace.gateway.console.retirements import retirement_warnings
-from tailrace.gateway.console.submissions import Result, Submission
+from tailrace.gateway.console.submissions import PageWithForms, Result, Submission
 from tailrace.gateway.http.addresses import own_address
 from tailrace.gateway.http.responses import status_of
 from tailrace.gateway.ledger.reading.lookup import running_by_seat
@@ -85,8 +87,9 @@ class Seats:
     @needs(Permission.MANAGE_SEATS)
     async def _create(self, request: web.Request) -> web.Response:
         submission = Submission(request)
+        create = partial(submission.act_once, action=partial(create_seat, form=submission.fields))
         try:
-            result = await self._act(request, submission, lambda changing: create_seat(changing, submission.fields))
+            result = await self._context.run_action(request, create)
         except USER_ERRORS as problem:
             return await self._show_list(request, status_of(problem), in_words(problem, SEAT_LABELS))
         return see_other(link(request, result.page, done=result.notice))
@@ -108,7 +111,7 @@ class Seats:
         warnings = [*outcome.pop("warnings", ()), *model_warnings(seat.limits.models or (), known)]
         warnings += [*team_model_warnings([seat], known), *values["warnings"]]
         values |= {
-            "model": self._example_for(seat),
+            "model": self._context.example_model_for(seat),
             "base_url": own_address(request, self._context.settings),
             "choices": _CHOICES,
             "labels": {name: form.labels for name, form in FORMS.items()},
@@ -121,33 +124,24 @@ class Seats:
 
     @needs(Permission.MANAGE_SEATS)
     async def _change(self, request: web.Request) -> web.Response:
-        submission, name, store = Submission(request), request.match_info["form"], self._context.store
+        form = FORMS[name := request.match_info["form"]]
 
-        def change(transaction: AdminTransaction) -> Result:
+        def change(transaction: AdminTransaction, fields: dict[str, str]) -> Result:
             seat = seat_at(transaction.connection, request.match_info["address"], transaction.scope)
-            return FORMS[name].action(transaction, seat, dict(submission.fields))
+            return form.action(transaction, seat, fields)
 
-        try:
-            result = await self._act(request, submission, change)
-        except USER_ERRORS as problem:
-            refusal = {"problem": in_words(problem, FORMS[name].labels), "typed": {name: submission.fields}}
-            new_keys = await store.read(submission.new_keys)
-            return await self._show_seat(request, status_of(problem), new_keys=new_keys, **refusal)
-        # A redirect could carry neither of these.
-        if (new_keys := await store.read(submission.new_keys)) or result.warnings:
-            notice = NOTICES.get(result.notice or "")
-            return await self._show_seat(request, notice=notice, warnings=result.warnings, new_keys=new_keys)
-        return see_other(link(request, result.page, done=result.notice))
+        return await PageWithForms(self._context, self._show_seat, NOTICES).submit(request, name, change, form.labels)
 
-    async def _act(
-        self, request: web.Request, submission: Submission, action: Callable[[AdminTransaction], Result]
-    ) -> Result:
-        return await self._context.run_action(request, lambda transaction: submission.act_once(transaction, action))
 
-    def _example_for(self, seat: Seat) -> str:
-        named = (name for name in seat.listed_models if "*" not in name)
-        candidates = (self._context.example_model, *named, *self._context.prices.models)
-        return next(filter(seat.may_use, candidates), self._context.example_model)
+def keys_shown(connection: sa.Connection, seat: Seat, scope: Scope) -> dict[str, Any]:
+    """Return what the table of a seat's keys needs."""
+    period = Selection(seat.id, seat.limits.period.start(datetime.now(UTC)), scope=scope)
+    newest_first = sorted(list_keys(connection, seat, WHOLE), key=lambda key: (key.works, key.created_at), reverse=True)
+    return {
+        "keys": newest_first[:_KEYS_SHOWN],
+        "more_keys": len(newest_first[_KEYS_SHOWN:]),
+        "use": {row["key"]: row for row in usage_by(connection, period, "key")},
+    }
 
 
 def _notice_in(request: web.Request) -> str | None:
@@ -159,18 +153,14 @@ def _shown(connection: sa.Connection, seat: Seat, running: Mapping[int, int]) ->
 
 
 def _seat_details(connection: sa.Connection, seat: Seat, scope: Scope, settings: Settings) -> dict[str, Any]:
-    shown = _shown(connection, seat, running_by_seat(connection))
-    period = Selection(seat.id, seat.limits.period.start(datetime.now(UTC)), scope=scope)
-    newest_first = sorted(list_keys(connection, seat, WHOLE), key=lambda key: (key.works, key.created_at), reverse=True)
     return {
-        "seat": shown,
+        "seat": _shown(connection, seat, running_by_seat(connection)),
         "team": seat.team and shown_team(connection, seat.team),
         "team_names": [team.name for team in list_teams(connection, WHOLE, scope)],
         "warnings": [
             *retirement_warnings(connection, settings, scope, seat.id),
             *refused_alias_warnings([seat], settings.model_aliases),
         ],
-        "keys": newest_first[:_KEYS_SHOWN],
-        "more_keys": len(newest_first[_KEYS_SHOWN:]),
-        "use": {row["key"]: row for row in usage_by(connection, period, "key")},
+        "is_a_persons": person_with_seat(connection, seat.id) is not None,
+        **keys_shown(connection, seat, scope),
     }

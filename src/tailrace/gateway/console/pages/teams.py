@@ -29,7 +29,7 @@ from tailrace.gateway.console.pages.team_forms import (
     set_overall_budget,
     team_at,
 )
-from tailrace.gateway.console.submissions import Result, Submission
+from tailrace.gateway.console.submissions import FormAction, Result, Submission
 from tailrace.gateway.http.responses import status_of
 from tailrace.gateway.ledger.reading.reports import usage_by
 from tailrace.gateway.ledger.reading.selection import Selection
@@ -81,7 +81,7 @@ class Teams:
         self,
         request: web.Request,
         name: str,
-        action: Callable[[AdminTransaction, dict[str, str]], Result],
+        action: FormAction,
         show: Callable[..., Awaitable[web.Response]],
     ) -> web.Response:
         submission = Submission(request)
