@@ -11,13 +11,16 @@ MODEL := .cache/smollm2-$(SIZE).gguf
 SEED ?= 1
 TESTS ?=
 
-.PHONY: demo chat cluster test lint test-firefox test-install test-clients test-llama test-live model bench bench-relays soak fuzz
+.PHONY: demo chat fastapi-chat cluster test lint test-firefox test-install test-clients test-llama test-live model bench bench-relays soak fuzz
 
 demo: $(READY)
 	@$(BIN)/tailrace serve --demo --samples
 
 chat: $(READY)
 	@$(BIN)/python examples/chat/server.py
+
+fastapi-chat: $(READY) .venv/.ready-for-fastapi
+	@$(BIN)/python -m examples.fastapi_chat.demo
 
 cluster: $(READY_TO_TEST)
 	@$(BIN)/python -m scripts.cluster
@@ -83,6 +86,10 @@ $(READY): pyproject.toml | $(BIN)/pip
 $(READY_TO_TEST): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ $(READY)
+
+.venv/.ready-for-fastapi: examples/fastapi_chat/requirements.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement $<
+	@touch $@
 
 # Playwright 1.66 sends a WebDriver BiDi command that Firefox 153 does not have.
 $(FIREFOX_DRIVER)/playwright: | $(BIN)/pip
