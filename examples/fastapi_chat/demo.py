@@ -27,7 +27,7 @@ def main() -> None:
             backend = subprocess.Popen([*command, "--log-level", "warning"], env=os.environ | own)
             try:
                 print(
-                    f"The chat is at http://127.0.0.1:{port}. Enter restarts its backend. Ctrl-C stops it.", flush=True
+                    f"The chat is at http://127.0.0.1:{port}. Enter restarts its backend; Ctrl-C ends.", flush=True
                 )
                 if not sys.stdin.readline():
                     sys.exit(backend.wait())

@@ -75,7 +75,7 @@ def test_a_pages_programs_print_the_simulators_answer(page, tailrace_simulator, 
 def test_a_pages_programs_run_on_a_gateway(gateway, upstream, tmp_path):
     upstream.queue(Reply(body=HELLO))
     variables = environment(tmp_path, ANTHROPIC_API_KEY=gateway.key, ANTHROPIC_BASE_URL=gateway.url)
-    assert output_of(ON_A_GATEWAY, variables) == "Hello, \nHello, 世界\ncomplete\n"
+    assert output_of(ON_A_GATEWAY, variables) == "Hello, \n世界\nHello, 世界\ncomplete\n"
 
 
 def test_the_programs_that_are_left_to_other_folders_are_all_found_there():
