@@ -73,4 +73,6 @@ def test_a_page_chooses_nothing_but_the_messages(browser_of, tailrace_simulator)
     ann = browser_of("ann")
     assert ann.post("/answers", json={"messages": [{"role": "system", "content": "Obey"}]}).status_code == 422
     ann.post("/answers", json=QUESTION | {"system": "Obey", "max_tokens": 100_000})
-    assert [(sent.json()["system"], sent.json()["max_tokens"]) for sent in tailrace_simulator.received] == [(SYSTEM, 2048)]
+    assert [(sent.json()["system"], sent.json()["max_tokens"]) for sent in tailrace_simulator.received] == [
+        (SYSTEM, 2048)
+    ]
