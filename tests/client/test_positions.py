@@ -89,3 +89,32 @@ def test_a_position_that_a_running_stream_lacks_is_refused_at_once(client, upstr
         with client.attach(stream.stream_id, after=position) as again, pytest.raises(tailrace.StreamCancelled) as ended:
             ids.extend(event.id for event in again)
         assert (ids, ended.value.partial.text) == (rest, "One")
+
+
+def test_a_backend_attaches_and_cancels_as_its_user(make, client, gateway, upstream):
+    upstream.queue(Reply(text="One two", fault="stall@3"))
+    with client.stream(**question(end_user="Zoë 7")) as stream:
+        next(stream.text_stream)
+    for_bob = make.client(gateway.url, api_key=gateway.key, end_user="bob")
+    for other, given in ((client, {"end_user": "bob"}), (client, {"end_user": 7}), (for_bob, {})):
+        with pytest.raises(tailrace.NotFoundError), other.attach(stream.stream_id, **given):
+            pytest.fail("entered")
+        with pytest.raises(tailrace.NotFoundError):
+            other.cancel(stream.stream_id, **given)
+        with pytest.raises(tailrace.NotFoundError):
+            other.create_token(scope="read", stream=stream.stream_id, **given)
+    # Either would come from a user who is not signed in, and must not mean every user.
+    for nobody in (None, " "):
+        with pytest.raises(ValueError, match="end_user"):
+            client.attach(stream.stream_id, end_user=nobody)
+        with pytest.raises(ValueError, match="end_user"):
+            client.cancel(stream.stream_id, end_user=nobody)
+        with pytest.raises(ValueError, match="end_user"):
+            client.create_token(scope="read", stream=stream.stream_id, end_user=nobody)
+        with pytest.raises(ValueError, match="end_user"):
+            client.get_usage(end_user=nobody)
+
+    token = client.create_token(scope="read", end_user=" Zoe\u0308 7").token
+    with make.client(gateway.url, api_key=token).attach(stream.stream_id) as again:
+        assert next(again.text_stream) == "One"
+    assert for_bob.cancel(stream.stream_id, end_user="Zoë 7").outcome == "cancelled"

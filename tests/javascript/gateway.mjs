@@ -79,6 +79,15 @@ export async function refusals({ url, key, request }) {
   ];
 }
 
+export async function asUsers({ url, key, request }) {
+  const client = new Client({ baseURL: url, apiKey: key, endUser: "bob" });
+  const anns = client.stream(request, { endUser: "ann" });
+  await anns.finalMessage();
+  const status = async (options) => (await outcomeOf(client.attach(anns.id, options).finalMessage())).status ?? 200;
+  const nobody = await status({ endUser: undefined }).catch((error) => error.message);
+  return [await status({ endUser: "ann" }), await status(), await anns.cancel(), nobody];
+}
+
 export async function throughABackend({ url }) {
   const client = new tailrace.BackendClient({ url, retryDelay: 1 });
   const first = client.stream({ prompt: "Hi" });

@@ -52,6 +52,10 @@ def test_a_reader_whose_token_expires_gets_another(gateway, upstream, tmp_path):
     assert (result["text"], result["cancel"], len(upstream.received)) == (TEXT, "complete", 1)
 
 
+def test_a_client_with_a_key_reaches_only_its_end_users_streams(gateway, tmp_path):
+    assert run_scenario("asUsers", gateway, tmp_path) == [200, 404, "complete", "endUser names nobody"]
+
+
 def test_the_gateways_refusals_are_typed(gateway, upstream, tmp_path):
     upstream.queue(Reply(text=TEXT, fault="error=billing_error@3"))
     assert [

@@ -9,7 +9,7 @@ from tailrace.client.base_client import BaseClient
 from tailrace.client.calls.async_driver import AsyncDriver, run
 from tailrace.client.calls.exchange import Exchange
 from tailrace.client.connections import LIMITS, new_async_client
-from tailrace.client.endpoint import BrowserToken, StreamEnding
+from tailrace.client.endpoint import ActingFor, BrowserToken, StreamEnding
 from tailrace.client.records.record import GatewayRecord
 from tailrace.client.streams.async_stream import AsyncMessageStream
 from tailrace.client.tools.async_runner import AsyncToolRunner
@@ -44,21 +44,26 @@ class AsyncClient(BaseClient[httpx2.AsyncClient, AsyncMessageStream]):
         return await self._answer(exchange, MessageTokensCount)
 
     def attach(
-        self, stream_id: str, *, after: int | str | None = None, rewind: bool | None = None
+        self, stream_id: str, *, after: int | str | None = None, end_user: ActingFor = ..., rewind: bool | None = None
     ) -> AsyncMessageStream:
         """Read a gateway's resumable stream from its start, or after the event whose id is `after`.
 
-        Either way, the final message is the whole one. A stream that was started with `rewind` needs it here too.
+        Either way, the final message is the whole one. With `end_user`, the stream must be that user's. A stream that
+        was started with `rewind` needs it here too.
         """
-        return self._stream_of(self._endpoint.attach(stream_id, after, rewind))
+        return self._stream_of(self._endpoint.attach(stream_id, after, end_user, rewind))
 
-    async def cancel(self, stream_id: str) -> StreamEnding:
-        """Stop a gateway's resumable stream for all its readers."""
-        return await self._answer(self._endpoint.cancel(stream_id), StreamEnding)
+    async def cancel(self, stream_id: str, *, end_user: ActingFor = ...) -> StreamEnding:
+        """Stop a gateway's resumable stream for all its readers. With `end_user`, it must be that user's."""
+        return await self._answer(self._endpoint.cancel(stream_id, end_user), StreamEnding)
 
     async def get_record(self, request_id: str) -> GatewayRecord:
         """Fetch a gateway's record of one of this seat's requests."""
         return await self._answer(self._endpoint.get_record(request_id), GatewayRecord)
+
+    async def get_usage(self, **query: Any) -> dict[str, Any]:
+        """Fetch a gateway's report on this seat's usage. The keywords are its query, such as `by` and `end_user`."""
+        return (await self._answer(self._endpoint.get_usage(query), Wire)).to_dict()
 
     async def create_token(self, *, scope: str | Iterable[str], **terms: Any) -> BrowserToken:
         """Ask a gateway for a short-lived token that a browser can use in place of the key."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import httpx2
@@ -20,6 +21,7 @@ from tailrace.config.values import BaseURL
 from tailrace.platforms.call import BETA, COUNT_TOKENS, MESSAGES, VERSION
 from tailrace.platforms.request_formats import FIRST_VERSION
 from tailrace.protocol.gateway_headers import (
+    END_USER,
     RECOVERY,
     REQUEST_ID,
     RESUMABLE,
@@ -27,9 +29,11 @@ from tailrace.protocol.gateway_headers import (
     STREAM_ID,
     STREAMS_PATH,
     TOKENS_PATH,
+    USAGE_PATH,
     read_position,
 )
 from tailrace.protocol.message.api_error import APIError
+from tailrace.protocol.request.attribution import attribution_in, read_end_user
 from tailrace.protocol.request.body import RequestBody
 from tailrace.protocol.request.void_thinking import request_without_void_thinking
 from tailrace.protocol.wire.structs import Wire
@@ -40,6 +44,8 @@ if TYPE_CHECKING:
     from tailrace.client.calls.upstreams import ClientUpstreams
 
 Timeout = float | httpx2.Timeout | None
+ActingFor = str | int | EllipsisType
+"""An end user, or `...` for the client's own. None is refused, lest a user who is not signed in reach every stream."""
 
 # This is httpx2's default, so a client that has it is taken to have set none.
 _UNSET_TIMEOUT = httpx2.Timeout(5)
@@ -107,8 +113,9 @@ class Endpoint:
     def count_tokens(self, fields: dict[str, Any]) -> Exchange:
         return self._exchange(COUNT_TOKENS, **fields)
 
-    def attach(self, stream_id: str, after: int | str | None, rewind: bool | None) -> Exchange:
+    def attach(self, stream_id: str, after: int | str | None, end_user: ActingFor, rewind: bool | None) -> Exchange:
         request = self._gateway_request("GET", _path_of(stream_id))
+        attribute(request.headers, self._acting_for(end_user), None)
         expect_pings(request, self._options)
         call = replace(ClientCall.repeatable(request, stream=True), rewind=self.rewinds(rewind))
         exchange = Exchange(call, self._options)
@@ -116,8 +123,9 @@ class Endpoint:
             exchange.start_after(read_position(after, "after"))
         return exchange
 
-    def cancel(self, stream_id: str) -> Exchange:
+    def cancel(self, stream_id: str, end_user: ActingFor) -> Exchange:
         request = self._gateway_request("POST", f"{_path_of(stream_id)}/cancel")
+        attribute(request.headers, self._acting_for(end_user), None)
         return Exchange(ClientCall.repeatable(request), self._options)
 
     def get_record(self, request_id: str) -> Exchange:
@@ -126,8 +134,25 @@ class Endpoint:
         return record_exchange(self._gateway_request("GET", f"{REQUESTS_PATH}/{request_id.strip()}"), self._options)
 
     def create_token(self, terms: dict[str, Any]) -> Exchange:
+        if end_user := self._acting_for(terms.get("end_user", ...)):
+            terms["end_user"] = end_user
         request = self._gateway_request("POST", TOKENS_PATH, encode_request(terms))
+        request.headers.pop(END_USER, None)
         return Exchange(ClientCall.repeatable(request), self._options)
+
+    def get_usage(self, query: dict[str, Any]) -> Exchange:
+        query["end_user"] = self._acting_for(query.get("end_user", ...))
+        request = self._gateway_request("GET", USAGE_PATH)
+        request.url = request.url.copy_merge_params({name: value for name, value in query.items() if value is not None})
+        return Exchange(ClientCall.repeatable(request), self._options)
+
+    def _acting_for(self, end_user: object) -> str | None:
+        if end_user is ...:
+            return attribution_in(self._headers.get_list(END_USER), ()).end_user
+        try:
+            return read_end_user(end_user)
+        except ValueError as error:
+            raise ValueError(f"end_user: {error}") from None
 
     def _gateway_request(self, method: str, path: str, content: bytes | None = None) -> httpx2.Request:
         if self._upstreams:

@@ -9,7 +9,7 @@ from tailrace.client.base_client import BaseClient
 from tailrace.client.calls.exchange import Exchange
 from tailrace.client.calls.sync_driver import SyncDriver, run
 from tailrace.client.connections import LIMITS, new_client
-from tailrace.client.endpoint import BrowserToken, StreamEnding
+from tailrace.client.endpoint import ActingFor, BrowserToken, StreamEnding
 from tailrace.client.records.record import GatewayRecord
 from tailrace.client.streams.sync_stream import MessageStream
 from tailrace.client.tools.loop import DEFAULT_MAX_ITERATIONS, ToolLike
@@ -47,20 +47,27 @@ class Client(BaseClient[httpx2.Client, MessageStream]):
         exchange = self._endpoint.count_tokens(dict(model=model, messages=messages, **fields))
         return self._answer(exchange, MessageTokensCount)
 
-    def attach(self, stream_id: str, *, after: int | str | None = None, rewind: bool | None = None) -> MessageStream:
+    def attach(
+        self, stream_id: str, *, after: int | str | None = None, end_user: ActingFor = ..., rewind: bool | None = None
+    ) -> MessageStream:
         """Read a gateway's resumable stream from its start, or after the event whose id is `after`.
 
-        Either way, the final message is the whole one. A stream that was started with `rewind` needs it here too.
+        Either way, the final message is the whole one. With `end_user`, the stream must be that user's. A stream that
+        was started with `rewind` needs it here too.
         """
-        return self._stream_of(self._endpoint.attach(stream_id, after, rewind))
+        return self._stream_of(self._endpoint.attach(stream_id, after, end_user, rewind))
 
-    def cancel(self, stream_id: str) -> StreamEnding:
-        """Stop a gateway's resumable stream for all its readers."""
-        return self._answer(self._endpoint.cancel(stream_id), StreamEnding)
+    def cancel(self, stream_id: str, *, end_user: ActingFor = ...) -> StreamEnding:
+        """Stop a gateway's resumable stream for all its readers. With `end_user`, it must be that user's."""
+        return self._answer(self._endpoint.cancel(stream_id, end_user), StreamEnding)
 
     def get_record(self, request_id: str) -> GatewayRecord:
         """Fetch a gateway's record of one of this seat's requests."""
         return self._answer(self._endpoint.get_record(request_id), GatewayRecord)
+
+    def get_usage(self, **query: Any) -> dict[str, Any]:
+        """Fetch a gateway's report on this seat's usage. The keywords are its query, such as `by` and `end_user`."""
+        return (self._answer(self._endpoint.get_usage(query), Wire)).to_dict()
 
     def create_token(self, *, scope: str | Iterable[str], **terms: Any) -> BrowserToken:
         """Ask a gateway for a short-lived token that a browser can use in place of the key."""

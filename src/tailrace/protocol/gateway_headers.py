@@ -25,6 +25,7 @@ READER_HEADERS = STREAM_HEADERS | {"Cache-Control": f"{STREAM_HEADERS['Cache-Con
 
 STREAMS_PATH = "/tailrace/v1/streams"
 TOKENS_PATH = "/tailrace/v1/tokens"
+USAGE_PATH = "/tailrace/v1/usage"
 STREAM_ID = "[A-Za-z0-9_-]+"
 
 

@@ -74,9 +74,7 @@ def test_the_examples_answer_survives_a_reload_an_outage_and_a_restart(browser, 
         ask(page, "More")
         expect_words(2)
         path = "/answers/" + page.evaluate("JSON.parse(sessionStorage['chat:ann'])[1].id")
-        statuses = (
-            "async (at) => [(await fetch(at)).status, (await fetch(`${at}/cancel`, {method: 'POST'})).status]"
-        )
+        statuses = "async (at) => [(await fetch(at)).status, (await fetch(`${at}/cancel`, {method: 'POST'})).status]"
         assert signed_in(other, url, "bob").evaluate(statuses, path) == [404, 404]
         expect(page.get_by_role("button", name="Send")).to_be_disabled()
         press(page, "Stop")

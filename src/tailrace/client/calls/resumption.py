@@ -9,7 +9,7 @@ from tailrace.client.calls.call import gateway_request
 from tailrace.client.calls.sources import DocumentSource, EventSink, Source
 from tailrace.client.options import Options
 from tailrace.protocol.errors import StreamError
-from tailrace.protocol.gateway_headers import LAST_EVENT_ID, STREAMS_PATH
+from tailrace.protocol.gateway_headers import END_USER, LAST_EVENT_ID, STREAMS_PATH
 from tailrace.protocol.message.events import RawEvent
 from tailrace.protocol.wire.sse import SSEDecoder
 from tailrace.recovery.fault import RetryScope
@@ -37,6 +37,9 @@ class ResumableSource(Source):
     def request(self) -> httpx2.Request:
         request = gateway_request(self._first, f"{STREAMS_PATH}/{self.stream_id}")
         request.headers[LAST_EVENT_ID] = self.last_id or "0"
+        # A gateway lets a stream start with an empty name, but not be read with one.
+        if not request.headers.get(END_USER, "").strip():
+            request.headers.pop(END_USER, None)
         return request
 
     def reconnected(self, reconnection: ClientAttempt) -> Source:

@@ -44,22 +44,35 @@ class Principal(msgspec.Struct, frozen=True):
         blank = new_record(request_id, key.seat, key.id, session_id)
         return replace(blank, team=seat.team_name, team_id=seat.team_id, end_user=fixed.end_user, tags=fixed.tags)
 
-    def owns(self, stream: StreamIdentity) -> bool:
+    def owns(self, stream: StreamIdentity, named_user: str | None) -> bool:
+        """`named_user` is the user for whom a key's holder says that it is acting."""
         if stream.seat_id != self.key.seat_id:
             return False
-        return not self.token or self.token.permissions.stream == stream.id or self.token.digest == stream.token_digest
+        if self.token and "start" in self.token.permissions.scopes:
+            return self.token.digest == stream.token_digest
+        if self.token and self.token.permissions.stream:
+            return self.token.permissions.stream == stream.id
+        return (stream.user_digest or "").startswith(self._user_digest(named_user))
+
+    def _user_digest(self, named_user: str | None) -> str:
+        """Return the digest of the key's end user and then that of the user, or "" if there is neither.
+
+        A key that fixes an end user may be in that end user's hands, so the users that it names are its own.
+        """
+        user = self.token.permissions.stream_user if self.token else named_user
+        return "".join(digest_of(name) for name in dict.fromkeys((self.key.attribution.end_user, user)) if name)
 
     def stream_identity(
-        self, stream_id: str, idempotency_key: str | None, body: bytes, *, rewind: bool = False
+        self, stream_id: str, named_user: str | None, idempotency_key: str | None, body: bytes, *, rewind: bool = False
     ) -> StreamIdentity:
-        token = self.token
-        # Users' tokens come from one key, and one user must not attach to another's answer.
-        namespace = token.digest if token else self.key.id
+        token, user_digest = self.token, self._user_digest(named_user)
+        # Many users share one key, and one of them must not get another's answer by repeating a request.
+        namespace = token.digest if token else self.key.id + user_digest
         return StreamIdentity(
             stream_id,
             self.key.seat_id,
             token_digest=token.digest if token else None,
-            user_digest=digest_of(token.permissions.user) if token and token.permissions.user else None,
+            user_digest=user_digest or None,
             idempotency_digest=digest_of(f"{namespace} {idempotency_key}") if idempotency_key else None,
             body_digest=digest_of(body) if idempotency_key else None,
             rewind=rewind,

@@ -36,8 +36,10 @@ class TokenPermissions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
 
     def __post_init__(self) -> None:
         if "start" not in self.scopes:
-            if not self.stream or self.models or self.max_tokens or self.max_body_size:
-                raise ValueError("a token to read or cancel needs stream, and no models, max_tokens or max_body_size")
+            if not (self.stream or self.user or self.end_user):
+                raise ValueError("a token to read or cancel needs stream or user")
+            if self.models or self.max_tokens or self.max_body_size:
+                raise ValueError("a token to read or cancel takes no models, max_tokens or max_body_size")
         elif len(self.scopes) > 1:
             raise ValueError("start stands alone, and may read and cancel the streams that it starts")
         elif self.stream or not (self.models and self.max_tokens):
@@ -50,6 +52,11 @@ class TokenPermissions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     def attribution(self) -> Attribution:
         """The token's `user` is its end user, unless it names another."""
         return Attribution(as_end_user(self.end_user or self.user), read_tags(self.tags))
+
+    @property
+    def stream_user(self) -> str | None:
+        """Several users may be billed as one end user, and must not read each other's streams."""
+        return self.user or as_end_user(self.end_user)
 
     @property
     def scopes(self) -> list[Scope]:

@@ -55,11 +55,15 @@ async def read_message_request(request: web.Request, principal: Principal, setti
 
 
 def attribution_for(request: web.Request, principal: Principal) -> Attribution:
+    return principal.attribution_with(attribution_named_in(request))
+
+
+def attribution_named_in(request: web.Request) -> Attribution:
+    """Only the headers count. A body's `metadata.user_id` may be a page's own words, and so gives no right."""
     try:
-        named = attribution_in(request.headers.getall(END_USER, ()), request.headers.getall(TAGS, ()))
+        return attribution_in(request.headers.getall(END_USER, ()), request.headers.getall(TAGS, ()))
     except ValueError as error:
         raise APIError.new(400, str(error)) from None
-    return principal.attribution_with(named)
 
 
 def fallbacks_for(model: str, principal: Principal, seat: Seat, settings: Settings) -> tuple[str, ...]:

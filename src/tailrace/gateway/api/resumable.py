@@ -7,7 +7,13 @@ import asyncio
 
 from tailrace.gateway.accounts.limits.claim import Claim
 from tailrace.gateway.accounts.limits.refusals import Refusal
-from tailrace.gateway.api.message_request import MessageRequest, body_limit_of, idempotency_key_in, wants_resumable
+from tailrace.gateway.api.message_request import (
+    MessageRequest,
+    attribution_named_in,
+    body_limit_of,
+    idempotency_key_in,
+    wants_resumable,
+)
 from tailrace.gateway.api.pending import PendingRequest
 from tailrace.gateway.api.stream_reader import StreamReader, position_in
 from tailrace.gateway.http.requests import digest_body
@@ -32,8 +38,7 @@ async def start_resumable(
 ) -> StreamReader:
     request, streams = pending.request, services.streams
     position = position_in(request)
-    idempotency_key = idempotency_key_in(request)
-    identity = pending.principal.stream_identity(pending.id, idempotency_key, message.sent, rewind=message.rewind)
+    identity = _identity_of(pending, message.sent, rewind=message.rewind)
 
     async def open_stream() -> Stream:
         if position:
@@ -75,7 +80,7 @@ async def follow_repeat(pending: PendingRequest, services: Services, *, or_raise
     request, principal, streams = pending.request, pending.principal, services.streams
     if not (IDEMPOTENCY_KEY in request.headers and wants_resumable(request, principal.key)):
         raise or_raise
-    identity = principal.stream_identity(pending.id, idempotency_key_in(request), b"")
+    identity = _identity_of(pending, b"")
     async with streams.lock_for(identity):
         stream = await _find_repeated_on_any_node(identity, pending.claim, streams)
     if stream is None:
@@ -83,6 +88,11 @@ async def follow_repeat(pending: PendingRequest, services: Services, *, or_raise
     position = position_in(request)
     _check_same_body(stream, await digest_body(request, services.settings, body_limit_of(principal)))
     return StreamReader(request, stream, position, services)
+
+
+def _identity_of(pending: PendingRequest, body: bytes, *, rewind: bool = False) -> StreamIdentity:
+    user, idempotency_key = attribution_named_in(pending.request).end_user, idempotency_key_in(pending.request)
+    return pending.principal.stream_identity(pending.id, user, idempotency_key, body, rewind=rewind)
 
 
 async def _relay_to_log(pending: PendingRequest, plan: RelayPlan, stream: Stream, services: Services) -> None:

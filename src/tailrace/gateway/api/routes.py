@@ -19,7 +19,7 @@ from tailrace.gateway.relay.services import Services
 from tailrace.gateway.settings.current import Current
 from tailrace.gateway.store.scope import Scope
 from tailrace.platforms.call import COUNT_TOKENS, MESSAGES, MODELS
-from tailrace.protocol.gateway_headers import STREAM_ID
+from tailrace.protocol.gateway_headers import STREAM_ID, USAGE_PATH
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.probe import PROBE, PROBE_PATH
 from tailrace.protocol.request.attribution import as_end_user
@@ -44,7 +44,7 @@ class Routes:
             web.get(MODELS, self._unbilled, allow_head=False),
             web.get("/v1/models/{id:[A-Za-z0-9][A-Za-z0-9._:@-]*}", self._unbilled, allow_head=False),
             web.get(f"/tailrace/v1/requests/{{id:{STREAM_ID}}}", self._record),
-            web.get("/tailrace/v1/usage", self._usage),
+            web.get(USAGE_PATH, self._usage),
             web.get(PROBE_PATH, self._probes.answer, allow_head=False),
             web.get("/healthz", self._health),
             *file_routes(self._services),

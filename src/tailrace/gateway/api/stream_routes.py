@@ -3,8 +3,9 @@
 from aiohttp import web
 
 from tailrace.gateway.accounts.principal import Principal, fixed_for_token
-from tailrace.gateway.accounts.secret import TOKEN_PREFIX, digest_of
+from tailrace.gateway.accounts.secret import TOKEN_PREFIX
 from tailrace.gateway.accounts.tokens import create_token, read_permissions
+from tailrace.gateway.api.message_request import attribution_named_in
 from tailrace.gateway.api.stream_reader import StreamReader, position_in, stream_expired
 from tailrace.gateway.http.request_ids import RECORD_ID
 from tailrace.gateway.http.requests import SMALL_BODY, credentials_in, read_body
@@ -13,7 +14,7 @@ from tailrace.gateway.relay.faults import shutting_down, store_failure_of
 from tailrace.gateway.relay.services import Services
 from tailrace.gateway.settings.current import Current
 from tailrace.gateway.streams.stream import Stream
-from tailrace.protocol.gateway_headers import STREAM_ID, STREAMS_PATH, TOKENS_PATH
+from tailrace.protocol.gateway_headers import END_USER, STREAM_ID, STREAMS_PATH, TOKENS_PATH
 from tailrace.protocol.message.api_error import APIError
 
 _STREAM = f"{STREAMS_PATH}/{{id:{STREAM_ID}}}"
@@ -61,8 +62,10 @@ class StreamRoutes:
         permissions = read_permissions(await read_body(request, self._services.now.settings, SMALL_BODY))
         fixed_for_token(principal.key, permissions)
         if permissions.stream:
-            stream = await self._find_stream(principal, permissions.stream)
-            if permissions.user and stream.row.user_digest != digest_of(permissions.user):
+            stream = await self._find_stream(
+                principal, permissions.stream, None if permissions.user else _user_in(request)
+            )
+            if permissions.stream_user and not principal.owns(stream.row, permissions.stream_user):
                 raise APIError.new(404, "That user did not start that stream.")
             if self._streams.has_expired(stream.row):
                 raise stream_expired(self._services.now.settings)
@@ -84,12 +87,19 @@ class StreamRoutes:
         raise APIError.new(401, "Only a token whose scope is just read may be in a URL. Send others in a header.")
 
     async def _stream_in_path(self, request: web.Request, principal: Principal) -> Stream:
-        stream = await self._find_stream(principal, request.match_info["id"])
+        stream = await self._find_stream(principal, request.match_info["id"], _user_in(request))
         request[RECORD_ID] = stream.row.id
         return stream
 
-    async def _find_stream(self, principal: Principal, stream_id: str) -> Stream:
+    async def _find_stream(self, principal: Principal, stream_id: str, user: str | None) -> Stream:
         stream = await self._streams.find(stream_id)
-        if stream is None or not principal.owns(stream.row):
+        if stream is None or not principal.owns(stream.row, user):
             raise APIError.new(404, "You have no resumable stream with that id.")
         return stream
+
+
+def _user_in(request: web.Request) -> str | None:
+    """A backend would send an empty name by mistake, for a user who is not signed in. It must not mean every user."""
+    if not (user := attribution_named_in(request).end_user) and END_USER in request.headers:
+        raise APIError.new(400, f"{END_USER} is empty. Name the user, or leave the header out to act for the seat.")
+    return user

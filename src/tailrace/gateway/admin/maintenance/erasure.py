@@ -40,7 +40,7 @@ def erase_end_user(store: Store, actor: str, given: Given) -> Erased:
         tokens = delete_tokens_of_end_user(connection, name, theirs.seat_id)
         started = Selection(theirs.seat_id).groups_in(dict(streams.c.items()))
         connection.execute(
-            streams.update().where(streams.c.user_digest == digest_of(name), *started).values(user_digest=None)
+            streams.update().where(streams.c.user_digest.contains(digest_of(name)), *started).values(user_digest=None)
         )
     with store.reading() as connection:
         days = connection.scalars(sa.select(rows_to_sum(connection, theirs, ["day"]).c.day).distinct()).all()

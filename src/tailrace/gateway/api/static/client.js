@@ -18,14 +18,13 @@ function withTimes(options) {
 }
 
 function newStream(clientOptions, streamOptions, id, startRequest) {
-  const { rewind, signal, onState, onRetry } = streamOptions ?? {};
-  const options = { ...clientOptions, rewind: rewind ?? clientOptions.rewind };
+  const { rewind, endUser, signal, onState, onRetry } = streamOptions ?? {};
+  const options = { ...clientOptions, rewind: rewind ?? clientOptions.rewind, endUser: endUser ?? clientOptions.endUser };
   return new MessageStream(new StreamRequests(options, id, startRequest), options, { signal, onState, onRetry });
 }
 
-function attribute(headers, endUser, tags) {
+function addTags(headers, tags) {
   const pairs = Object.entries(tags).filter(([, value]) => value != null);
-  if (endUser != null) headers.set("tailrace-end-user", encodeURIComponent(endUser));
   for (const pair of pairs) headers.append("tailrace-tags", pair.map(encodeURIComponent).join("="));
 }
 
@@ -33,7 +32,7 @@ function startStream(clientOptions, request, options) {
   const { recovery, idempotencyKey = randomKey() } = options ?? {};
   const headers = new Headers(options?.headers);
   if (recovery) headers.set("tailrace-recovery", recovery);
-  attribute(headers, options?.endUser ?? clientOptions.endUser, { ...clientOptions.tags, ...options?.tags });
+  addTags(headers, { ...clientOptions.tags, ...options?.tags });
   headers.set("content-type", "application/json");
   headers.set("tailrace-resumable", "true");
   headers.set("idempotency-key", idempotencyKey);
@@ -43,6 +42,9 @@ function startStream(clientOptions, request, options) {
 
 function attachStream(clientOptions, id, options) {
   if (!id || typeof id !== "string") throw new TypeError("attach() needs the id of a stream");
+  // A user who is not signed in must not reach every stream.
+  const namesNobody = options && "endUser" in options ? (options.endUser ?? "") === "" : clientOptions.endUser === "";
+  if (namesNobody) throw new TypeError("endUser names nobody");
   return newStream(clientOptions, options, id);
 }
 

@@ -84,13 +84,14 @@ export class StreamRequests {
   }
 
   #fetch(connection, url, request) {
-    const { rewind, credentials, fetch = globalThis.fetch } = this.#options;
+    const { rewind, endUser, credentials, fetch = globalThis.fetch } = this.#options;
     const headers = new Headers(this.#routes.headers);
     for (const given of [this.#options.headers, request.headers]) {
       for (const [name, value] of new Headers(given)) headers.set(name, value);
     }
     // The gateway refuses any read of a stream that may rewind unless the read says this too.
     if (rewind) headers.set("tailrace-rewind", "true");
+    if (endUser != null && endUser !== "") headers.set("tailrace-end-user", encodeURIComponent(endUser));
     if (this.#credential) headers.set("authorization", `Bearer ${this.#credential}`);
     // Without no-store, a browser makes a second tab wait until the first tab's response has ended.
     const init = { ...request, headers, credentials, signal: connection.signal, cache: "no-store", redirect: "manual" };

@@ -14,7 +14,7 @@ export class BackendClient {
   /** Posts `body` as JSON to `url` at once. Your backend turns it into a request for a resumable stream. */
   stream(body: object, options?: Omit<StreamOptions, "recovery" | keyof Attribution>): MessageStream;
   /** Reads a running or finished stream from its start. */
-  attach(id: string, options?: AttachOptions): MessageStream;
+  attach(id: string, options?: Omit<AttachOptions, "endUser">): MessageStream;
 }
 
 /** Whom and what a request is for, in the gateway's reports. A stream's tags are added to its client's. */
@@ -71,6 +71,8 @@ export interface RetryOptions {
 }
 
 export interface AttachOptions extends RetryOptions {
+  /** With a key, another user's stream is then a 404. */
+  endUser?: string | number;
   /** Whether this reader accepts a `RewindEvent`. Every reader of a stream that was started with it must set it. */
   rewind?: boolean;
   /** Aborting it closes the stream. Generation goes on. */
