@@ -36,7 +36,8 @@ def create_app(gateway_url: str, key: str, session_secret: str) -> FastAPI:
         async with claude:
             yield
 
-    app = FastAPI(lifespan=lifespan, exception_handlers={tailrace.StreamError: error_response})
+    app = FastAPI(lifespan=lifespan)
+    app.add_exception_handler(tailrace.StreamError, error_response)
     app.add_middleware(SessionMiddleware, secret_key=session_secret, same_site="strict")
 
     @app.post("/answers")
