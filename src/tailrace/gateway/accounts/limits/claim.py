@@ -56,11 +56,13 @@ class Claim:
         if isinstance(verdict, NoRoom):
             waiter.stand_in(verdict.account.line, verdict.ticket)
             return verdict
-        waiter.leave()
-        if not verdict:
+        if verdict:
+            waiter.wake_the_rest()
+        else:
             for account in () if self.hold else self.accounts:
                 account.count_request(self.record.id)
             self._place(hold)
+        waiter.leave()
         return verdict
 
     def undo(self, earlier: Hold | None) -> None:

@@ -27,6 +27,7 @@ class Waiter:
         self.ticket = ""
         self.line: list[Waiter] | None = None
         self._woken = asyncio.Event()
+        self._was_woken_with_all = False
 
     def ticket_for(self, rank: Rank) -> str:
         """The lowest ticket goes first, on all nodes. Clocks that differ change only the order."""
@@ -34,6 +35,8 @@ class Waiter:
 
     def stand_in(self, line: list["Waiter"], ticket: str) -> None:
         if not (line is self.line and ticket == self.ticket):
+            if line is self.line:
+                self.wake_the_rest()
             self.leave()
             self.line, self.ticket = line, ticket
             insort(line, self, key=lambda waiter: waiter.ticket)
@@ -49,9 +52,16 @@ class Waiter:
     def wake(self) -> None:
         self._woken.set()
 
+    def wake_the_rest(self) -> None:
+        """What has refused or demoted this one may do so to all, and they should not find that out one by one."""
+        if self.line and not self._was_woken_with_all:
+            for other in self.line:
+                other._was_woken_with_all = True
+                other.wake()
+
     async def wait(self, deadline: float) -> None:
         """Return when there may be room, and at the deadline at the latest."""
-        seconds = deadline - monotonic()
+        seconds, self._was_woken_with_all = deadline - monotonic(), False
         if self.line and self.line[0] is self:
             seconds = min(seconds, _SECONDS_BETWEEN_LOOKS)
         with suppress(TimeoutError):
