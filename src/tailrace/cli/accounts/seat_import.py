@@ -1,20 +1,18 @@
 """`tailrace seats import`."""
 
-import sys
 from decimal import Decimal
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from tailrace.billing.prices.money import for_people
 from tailrace.cli.options.data import DataOptions
+from tailrace.cli.options.input_file import read_input
 from tailrace.cli.output.messages import note
 from tailrace.cli.output.tables import Format, Output, print_rows
 from tailrace.gateway.admin.csv_columns import Row
 from tailrace.gateway.admin.seat_import.changes import ImportPlan, SeatChange, apply_import, plan_import
 from tailrace.gateway.admin.seat_import.sheet import MAX_BYTES, BadRows, Sheet, read_sheet
-from tailrace.problems import BadInput
 
 
 def import_(
@@ -38,7 +36,7 @@ def import_(
     """
     try:
         # Before the transaction, which keeps a gateway from writing.
-        sheet = read_sheet(_read(file))
+        sheet = read_sheet(read_input(file, MAX_BYTES + 1))
         plan = _planned(sheet, data) if dry_run else _applied(sheet, data)
     except BadRows as bad:
         note(*bad.lines)
@@ -52,16 +50,6 @@ def import_(
     note(f"Seats in {data.settings().where}: {counts}.")
     if dry_run:
         note("This was a dry run, so nothing was saved.")
-
-
-def _read(file: str) -> bytes:
-    if file == "-" and not sys.stdin:
-        raise BadInput("cannot read -: standard input is closed")
-    try:
-        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as source:
-            return source.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}") from None
 
 
 def _planned(sheet: Sheet, data: DataOptions) -> ImportPlan:

@@ -1,14 +1,13 @@
 """`tailrace inspect`: what a captured stream holds, and what is wrong with it."""
 
-import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from tailrace.cli.inspect.report import report
+from tailrace.cli.options.input_file import name_of_input, read_input
 from tailrace.cli.output.messages import note
-from tailrace.problems import BadInput, Problem
+from tailrace.problems import Problem
 from tailrace.protocol.errors import IncompleteStream, StreamError
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.wire.strict_json import dumps
@@ -26,13 +25,7 @@ def inspect(file: Annotated[str, Parameter(allow_leading_hyphen=True)], /, *, js
     json
         Print only the final message, as JSON.
     """
-    source = "standard input" if file == "-" else file
-    if file == "-" and not sys.stdin:
-        raise BadInput("cannot read standard input: it is closed")
-    try:
-        saved = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    except OSError as error:
-        raise BadInput(f"cannot read {source}: {error.strerror}") from error
+    source, saved = name_of_input(file), read_input(file)
     recording, inspection = _read(saved)
     if json:
         print(dumps(_as_json(inspection)).decode())

@@ -16,7 +16,7 @@ from tailrace.gateway.admin.model_names import model_warnings, team_model_warnin
 from tailrace.gateway.admin.seat_import.cells import read_cell
 from tailrace.gateway.admin.seat_import.sheet import Sheet, SheetRow
 from tailrace.gateway.admin.seats import add_seat, fields_of, limits_of_new_seat, store_changes, usable_team
-from tailrace.problems import BadInput, BadValue, Problem
+from tailrace.problems import BadInput, BadValue, Conflict, NotFound
 from tailrace.text import one_line
 from tailrace.user_input import folded
 
@@ -126,7 +126,7 @@ class _Planner:
             if cell and field != "name":
                 try:
                     values[field] = self._value(field, cell, seat)
-                except (ValueError, Problem) as error:
+                except (ValueError, BadInput, NotFound, Conflict) as error:
                     reason = error.reason if isinstance(error, BadValue) else error
                     self._problems.add(row.number, f"{field.removesuffix('_usd')} is {one_line(cell, 60)!r}: {reason}")
         return values
