@@ -45,7 +45,7 @@ def test_from_signing_in_to_revoking_a_key(page, gateway, token, upstream, admin
     expect(page.get_by_role("heading", name="Ended by the model")).to_be_visible()
 
     press(page, "Zoë's shop", "link")
-    page.get_by_label("Budget").fill("$0.0001")
+    page.get_by_label("Budget, in dollars").fill("$0.0001")
     press(page, "Save limits")
     expect(page.get_by_role("img", name="100% of the budget is spent")).to_be_visible()
     wait_until(lambda: gateway.ask(headers={"x-api-key": key}).status == 402)
