@@ -90,7 +90,7 @@ class SSEResponse(Response):
                 # A resumable stream's id goes out at once. Any other stream waits, so that an early error has a status.
                 if stream.stream_id:
                     await writer.write(first)
-                async for chunk in frames:
+                while request.method != "HEAD" and (chunk := await anext(frames, None)) is not None:
                     await writer.write(chunk)
             await writer.end(b"")
         except StreamError as error:

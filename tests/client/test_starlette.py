@@ -50,6 +50,8 @@ def make_app(state):
 
     app = FastAPI(lifespan=lifespan, exception_handlers={tailrace.StreamError: error_response})
     app.add_middleware(GZipMiddleware, minimum_size=1)
+    # This kind of middleware stands between a response and the news that the browser has left.
+    app.middleware("http")(lambda request, call_next: call_next(request))
     app.add_route("/tailrace.js", script_response)
 
     @app.api_route("/answers", methods=["GET", "POST"])
@@ -58,7 +60,7 @@ def make_app(state):
         tasks.add_task(lambda: state.after.append(stream.current_message_snapshot.text))
         return respond(stream)
 
-    @app.get("/answers/{stream_id}")
+    @app.api_route("/answers/{stream_id}", methods=["GET", "HEAD"])
     async def follow(request: Request, stream_id: str):
         return respond(client(request).attach(stream_id))
 
@@ -147,6 +149,8 @@ def test_a_browser_that_leaves_closes_the_read_but_not_a_resumable_answer(backen
         pass
     wait_until(lambda: [read["ending"] for read in admin.get(f"requests/{stream_id}/reads")["data"]] == ["dropped"])
     assert (wait_until(lambda: backend.after), gateway.record(stream_id)["outcome"]) == (["One"], "running")
+    assert backend.http.head(f"/answers/{stream_id}").headers["tailrace-request-id"] == stream_id
+    wait_until(lambda: backend.streams[-1].exchange.over)
     upstream.release()
     assert tailrace.assemble([backend.http.get(f"/answers/{stream_id}").content]).text == "One two three"
 

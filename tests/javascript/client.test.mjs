@@ -422,13 +422,14 @@ test("a backend gets the body as it is, and the application's headers and cookie
 test("a backend's own refusals keep their words, and are not retried", async (t) => {
   const plain = (response) => response.writeHead(200, { "content-type": "text/event-stream" }).end(frames());
   const steps = [reply(401, { detail: "Sign in." }), reply(303, {}, { location: "/sign-in" }), plain];
+  steps.push(reply(422, { detail: [{ msg: "Too long" }] }));
   const { server, client } = await setUpBackend(t, steps);
   const refusal = () => failure(client.stream({}).finalMessage());
   const [signedOut, redirected, notResumable] = [await refusal(), await refusal(), await refusal()];
   assert.deepEqual([signedOut.status, signedOut.message], [401, "Sign in."]);
   assert.deepEqual([redirected.status, redirected.message], [303, "the server answered with a redirect"]);
   assert.match(notResumable.message, /the backend must ask a gateway for one/);
-  assert.equal(server.requests.length, 3);
+  assert.deepEqual([(await refusal()).message, server.requests.length], ["Too long", 4]);
   assert.throws(() => new tailrace.BackendClient({ baseURL: server.url }), /url is missing/);
   assert.throws(() => new tailrace.BackendClient({ url: server.url, apiKey: "key" }), /takes no apiKey/);
 });

@@ -6,18 +6,23 @@ import sys
 from contextlib import contextmanager
 
 import httpx2
+from anyio.from_thread import start_blocking_portal
 from playwright.sync_api import expect
 
+import tailrace
 from tailrace.simulator import Reply
 from tests import PROJECT
 from tests.docs.pages import blocks_in
 from tests.javascript.chat.steps import ask, expect_status, new_tab, press
+from tests.support.gateway.process import events_in
+from tests.support.gateway.resumable import finished, read
 from tests.support.isolation import environment
 from tests.support.outside.browser import checked_context
 from tests.support.programs import wait_until
 from tests.support.sockets import accepts, free_port
 
 GUIDE = "docs/guides/stream-through-your-backend.md"
+GUIDES_BACKEND = "\n".join(code for code, _ in blocks_in(GUIDE, "python"))
 TEXT = "<b>One</b> two 放水路 🌊 five six."
 
 
@@ -95,7 +100,7 @@ def test_the_examples_answer_survives_a_reload_an_outage_and_a_restart(browser, 
 
 def test_the_guides_page_runs_and_an_event_source_stops_at_the_end(visitor, tailrace_gateway, tmp_path):
     gateway, upstream = tailrace_gateway, tailrace_gateway.simulator
-    (tmp_path / "backend.py").write_text("\n".join(code for code, _ in blocks_in(GUIDE, "python")), "utf-8")
+    (tmp_path / "backend.py").write_text(GUIDES_BACKEND, "utf-8")
     (tmp_path / "index.html").write_text(blocks_in(GUIDE, "html")[0][0], "utf-8")
     upstream.queue(*[Reply(text="One two three", fault="stall@4")] * 2)
     variables = {"ANTHROPIC_BASE_URL": gateway.url, "ANTHROPIC_API_KEY": gateway.key}
@@ -119,6 +124,23 @@ def test_the_guides_page_runs_and_an_event_source_stops_at_the_end(visitor, tail
         expect(page.locator("div")).to_have_text(["One two three [done]", "One two [not complete]"])
         token = httpx2.post(f"{url}/token").json()["token"]
     assert httpx2.get(f"{gateway.url}/tailrace/v1/streams/{whole}", headers={"x-api-key": token}).status_code == 200
+
+
+def test_the_guides_functions_save_cost_and_relay_an_answer(gateway, admin, upstream, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", gateway.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", key := admin.seat().key)
+    exec(GUIDES_BACKEND.replace("...  # write", "return message  #"), names := {})
+    answer = finished(gateway, {"x-api-key": key, "tailrace-end-user": "ann"})
+    answer_id = answer.headers["tailrace-request-id"]
+
+    async def save_and_cost():
+        async with names["claude"]:
+            return await names["save_answer"](answer_id, "ann"), await names["cost_of"]("ann")
+
+    with tailrace.Client() as client, start_blocking_portal() as portal:
+        assert portal.call(save_and_cost) == (tailrace.assemble([answer.body]), client.get_record(answer_id).cost_usd)
+        rest = b"".join(names["frames"](client, answer_id, "ann", "3"))
+    assert (rest.startswith(b"id: 4\n"), events_in(rest)) == (True, events_in(read(gateway, answer_id, 3, key).content))
 
 
 def test_the_demo_restarts_its_backend_and_leaves_nothing_running(tmp_path):

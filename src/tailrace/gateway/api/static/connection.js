@@ -51,8 +51,9 @@ export class Connection {
     // A browser hides a redirect's status. It is usually to a page for signing in.
     const isRedirect = response.type === "opaqueredirect" || (status >= 300 && status < 400);
     const body = isRedirect ? { detail: "the server answered with a redirect" } : await this.readJSON(response);
-    // FastAPI puts an error's message in `detail`.
-    const envelope = !body?.error && typeof body?.detail === "string" ? { error: { message: body.detail } } : body;
+    // FastAPI puts its message in `detail`, which for an invalid body is a list.
+    const detail = body?.detail?.[0]?.msg ?? body?.detail;
+    const envelope = !body?.error && typeof detail === "string" ? { error: { message: detail } } : body;
     const error = apiError(envelope, status || 302);
     error.requestId = headers.get("request-id");
     const after = headers.get("retry-after");
