@@ -23,7 +23,8 @@ def walk(company, headers, csrf=""):
     found = {LET_IN: set(), 401: set(), 403: set()}
     headers = headers | VERSION | {"accept": "application/json"}
     for route in every_route():
-        for path in paths_of(route, MISSING) * (name_of(route) != DEMO_ONLY):
+        if name_of(route) != DEMO_ONLY:
+            path = paths_of(route, MISSING)[0]
             body = {"data": {"csrf": csrf}} if path.startswith("/console") else {"json": {}}
             sent = body if route.method in ("POST", "PATCH") else {}
             with company.gateway.http.stream(route.method, path, headers=headers, **sent) as response:

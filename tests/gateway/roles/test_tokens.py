@@ -82,9 +82,14 @@ def test_an_expired_token_opens_nothing_and_its_sign_in_ends(company):
 
 
 def test_a_scraper_loses_the_metrics_when_its_token_expires_even_if_the_database_cannot_be_read(company):
-    gateway, soon = company.gateway, datetime.now(UTC) + timedelta(seconds=3)
-    viewer = holder_of(company, role="viewer", expires_at=soon.isoformat())
-    assert scrape(gateway, viewer) == 200
+    gateway = company.gateway
+    # On a slow machine, the shortest of these lives may be over before the first scrape.
+    for seconds in (0.5, 3, 15):
+        viewer, soon = holder_of(company, role="viewer"), datetime.now(UTC) + timedelta(seconds=seconds)
+        company.sql("UPDATE admin_tokens SET expires_at = ? WHERE id = ?", f"{soon:%Y-%m-%d %H:%M:%S.%f}", viewer.id)
+        if (status := scrape(gateway, viewer)) == 200:
+            break
+    assert status == 200
     company.sql("ALTER TABLE admin_tokens RENAME TO unreadable")
     try:
         wait_until(lambda: scrape(gateway, viewer) == 401)

@@ -3,6 +3,7 @@
 import html
 import re
 import secrets
+import time
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.gateway.roles.support import MISSING, WITHHELD, Activity, holder_of, 
 from tests.support.frames import HELLO
 from tests.support.gateway.admin import Seat
 from tests.support.gateway.console import links_in, text_of
+from tests.support.programs import wait_until
 
 # What differs between two looks at the same data: a form's id, an error's id, and periods that end now.
 _PASSING = re.compile(r'name="page_id" value="\w+"|tre_\w+|since=[\w%:-]+|since \w{3} \d+, [\d :]+')
@@ -68,7 +70,13 @@ def as_lead(lead):
     del lead.console.headers["authorization"]
 
 
-def test_nothing_that_a_lead_is_shown_changes_with_what_others_do(company, upstream, as_lead, ours):
+@pytest.fixture
+def within_one_hour():
+    """The charts move on at each full hour."""
+    wait_until(lambda: time.time() % 3600 < 3570, seconds=40)
+
+
+def test_nothing_that_a_lead_is_shown_changes_with_what_others_do(company, upstream, as_lead, ours, within_one_hour):
     before = all_that_is_shown(as_lead, LEAD, ours.names)
     assert sum(ours.seat.name in text for _, text in before.values()) > 20
     company.admin.call("POST", "teams", {"name": "okapi-team", "budget_usd": 70})
@@ -153,6 +161,7 @@ def test_records_stay_with_the_team_in_which_they_were_made(company, admin, upst
     leads, seat = [holder_of(company, team=team) for team in (old, new)], admin.seat(team=old)
     earlier = seat.ask().record["id"]
     admin.call("PATCH", f"seats/{seat.name}", {"team": new})
+    # This waits until the gateway has read the seat again.
     seat.change(rpm=1000)
     later = seat.ask().record["id"]
     for lead, own, other, other_team in zip(leads, (earlier, later), (later, earlier), (new, old), strict=True):
@@ -176,7 +185,9 @@ def test_a_viewer_is_told_what_was_withheld_from_the_caller_but_gets_no_capture(
 @pytest.mark.parametrize("who", ["viewer", "team-lead", "member"])
 def test_a_page_offers_only_what_its_reader_may_do(company, lead, member, ours, theirs, who):
     client = {"viewer": holder_of(company, role="viewer").console, "team-lead": lead.console, "member": member}[who]
+    # Of each kind of page, only the first that a link leads to is visited.
     to_visit, kinds_seen, forms = [client.base_url], set(), set()
+    to_visit += [] if who == "member" else [client.page_of(ours.seat)]
     while to_visit:
         page = client.get(to_visit.pop())
         assert page.status_code == 200, page.url
