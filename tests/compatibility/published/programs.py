@@ -46,6 +46,10 @@ def installed(path):
     return path if path.exists() else pytest.skip("the clients are not installed: run `make test-clients`")
 
 
+def claude_code():
+    return next(installed(MODULES).glob("@anthropic-ai/claude-code-*/claude"))
+
+
 def from_pydantic_ai(kind, status, **error):
     body = {"type": "error", "error": error}
     return f"{kind}: status_code: {status}, model_name: claude-sonnet-5-6, body: {body}"
@@ -106,7 +110,7 @@ class Runner:
     def _claude_code(self, code, home, tap):
         # The only program on its PATH, so that no other `claude` can run.
         (path := home / "bin").mkdir()
-        (path / "claude").symlink_to(next(installed(MODULES).glob("@anthropic-ai/claude-code-*/claude")))
+        (path / "claude").symlink_to(claude_code())
         # No guard can be loaded into it. With the tap for a proxy, a call to another host shows among its requests.
         proxies = {"HTTP_PROXY": tap.url, "HTTPS_PROXY": tap.url, "NO_PROXY": "127.0.0.1"}
         # With exec, a timeout ends Claude Code itself and not only the shell.

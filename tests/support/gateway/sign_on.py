@@ -26,17 +26,16 @@ staff = "member"
 LONG_AGO = "2020-01-01 00:00:00.000000"
 
 
-def write_settings(home, issuer, lines="", groups=GROUPS):
+def write_settings(home, issuer, public_url, lines="", groups=GROUPS):
     (home / "client-secret").write_text(CLIENT_SECRET + "\n")
     own = f'sso_issuer = "{issuer}"\nsso_client_id = "{CLIENT_ID}"\nsso_client_secret_file = "client-secret"'
-    (home / "tailrace.toml").write_text(f"{own}\n{lines}\n{groups}")
+    (home / "tailrace.toml").write_text(f'public_url = "{public_url}"\n{own}\n{lines}\n{groups}')
 
 
 @contextmanager
-def running_company(home, upstream_url, provider, lines="", **settings):
-    write_settings(home, provider.url, lines)
-    port = settings.pop("port", None) or free_port()
-    settings.setdefault("public_url", f"http://127.0.0.1:{port}")
+def running_company(home, upstream_url, provider, lines="", *, port=None, public_url=None, **settings):
+    port = port or free_port()
+    write_settings(home, provider.url, public_url or f"http://127.0.0.1:{port}", lines)
     with Gateway(home, upstream_url, port=port, **settings) as gateway:
         company = Company(gateway, provider)
         for team in ("payments", "search"):
@@ -49,14 +48,13 @@ class Company:
         self.gateway, self.provider, self.admin = gateway, provider, Admin(gateway)
 
     @contextmanager
-    def reloaded(self, lines="", groups=GROUPS):
-        """Other settings, for as long as the block runs."""
-        before = (self.gateway.home / "tailrace.toml").read_text()
-        write_settings(self.gateway.home, self.provider.url, lines, groups)
+    def reloaded(self, lines="", groups=GROUPS, public_url=None):
+        """These settings while the block runs, and the usual ones after it."""
+        write_settings(self.gateway.home, self.provider.url, public_url or self.gateway.url, lines, groups)
         try:
             yield self.admin.call("POST", "reload")
         finally:
-            (self.gateway.home / "tailrace.toml").write_text(before)
+            write_settings(self.gateway.home, self.provider.url, self.gateway.url)
             self.admin.call("POST", "reload")
 
     def begin(self, visitor, account, page="login"):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 import platformdirs
+from filelock import FileLock, Timeout
 
 from tailrace.problems import Problem
 
@@ -23,11 +24,6 @@ class SavedLogin(msgspec.Struct, frozen=True):
     renewed_at: float = 0
     """By this machine's clock, which need not agree with the gateway's."""
     expires_in: float = 0
-
-
-def saved_login(url: str) -> SavedLogin | None:
-    login = _read(_file_of(url))
-    return login if login and login.url == url else None
 
 
 def saved_urls() -> list[str]:
@@ -54,12 +50,10 @@ def forget(url: str) -> None:
 @contextmanager
 def changing(url: str) -> Iterator[SavedLogin | None]:
     """Keep other commands from changing the gateway's login, and give it as it then is."""
-    from filelock import FileLock, Timeout
-
     _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         with FileLock(_file_of(url).with_suffix(".lock"), timeout=_SECONDS_FOR_LOCK, mode=0o600):
-            yield saved_login(url)
+            yield _read(_file_of(url))
     except Timeout:
         raise Problem(
             f"another tailrace command has held the login to {url} for too long; end it, and try again"

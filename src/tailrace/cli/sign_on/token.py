@@ -6,14 +6,15 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from tailrace.cli.sign_on.saved_logins import SavedLogin, changing, save, saved_login, saved_urls
+from tailrace.cli.sign_on.gateway_calls import GatewayCalls, Refused
+from tailrace.cli.sign_on.saved_logins import SavedLogin, changing, save, saved_urls
 from tailrace.config.values import BaseURL
 from tailrace.problems import BadInput, Problem
 from tailrace.protocol.logins import LoginKey
 
-# Claude Code keeps a key for five minutes, so it must get one that is nearly new. It also asks again after each 401 or
-# 403, and each of its sessions asks, so a key that was just made is used again.
-_SHARE_REUSED = 1 / 15
+# Claude Code keeps a key for five minutes, and asks again after a 401. Either way it needs a new one, or to be told
+# that the login has ended. So only commands that run at about the same time share a key.
+_SECONDS_SHARED = 2
 
 
 def token(url: str | None = None, /) -> None:
@@ -24,13 +25,13 @@ def token(url: str | None = None, /) -> None:
     url
         The gateway. By default it is the one in ANTHROPIC_BASE_URL, or else the only one that you are logged in to.
     """
-    url = chosen_gateway(url)
-    if not _has_key(login := _required(saved_login(url), url), _SHARE_REUSED):
-        with changing(url) as current:
-            # Another command may have renewed it while this one waited.
-            if not _has_key(login := _required(current, url), _SHARE_REUSED):
-                login = _renewed(login)
-    print(login.key)
+    url, started_at = chosen_gateway(url), time.time()
+    with changing(url) as login:
+        if not login:
+            raise Problem(f"you are not logged in to {url}; run `tailrace login {url}`")
+        is_new = _has_key(login) and login.renewed_at > started_at - _SECONDS_SHARED
+        key = login.key if is_new else _renewed(login).key
+    print(key)
 
 
 def read_gateway(typed: str) -> str:
@@ -62,29 +63,21 @@ def with_key(login: SavedLogin, new: LoginKey) -> SavedLogin:
     return replace(login, key=new.key, renewed_at=time.time(), expires_in=new.expires_in)
 
 
-def _required(login: SavedLogin | None, url: str) -> SavedLogin:
-    if not login:
-        raise Problem(f"you are not logged in to {url}; run `tailrace login {url}`")
-    return login
-
-
-def _has_key(login: SavedLogin, share_of_its_life: float) -> bool:
-    return 0 <= time.time() - login.renewed_at < login.expires_in * share_of_its_life
+def _has_key(login: SavedLogin) -> bool:
+    return 0 <= time.time() - login.renewed_at < login.expires_in
 
 
 def _renewed(login: SavedLogin) -> SavedLogin:
-    from tailrace.cli.sign_on.gateway_calls import GatewayCalls, Refused
-
     try:
         if not (new := GatewayCalls(login.url).new_key(login.secret)):
-            raise Refused("This login was never confirmed.")
+            raise Refused("This login was never confirmed. Run `tailrace login` again.")
     except Refused as refusal:
         # The secret is kept, since a login that is only paused works again later.
         save(SavedLogin(login.url, login.secret))
-        raise Problem(f"{refusal} To log in again, run `tailrace login {login.url}`") from None
+        raise Problem(str(refusal).replace("`tailrace login`", f"`tailrace login {login.url}`")) from None
     except Problem:
         # A gateway that is restarting will take the last key when it is back.
-        if _has_key(login, 1):
+        if _has_key(login):
             return login
         raise
     save(login := with_key(login, new))

@@ -103,7 +103,7 @@ async def serving(
         await start(running_jobs(Job(batch_accounting.write_kept), Job(batch_metering.poll_next)))
 
         sign_on = CurrentSignOn(configuration, store)
-        await start(running_jobs(Job(Checks(sign_on, store).check_due)))
+        await start(running_jobs(Job(Checks(sign_on, store, telemetry.metrics.count_sign_on_check).check_due)))
 
         app = _build_app(configuration, services, telemetry, partial(_node_health, services, shared), demo, sign_on)
         reloader = Reloader(source, configuration, services, telemetry.metrics, shared.node)

@@ -97,6 +97,7 @@ class Metrics:
             self._reloads.labels(result)
         self._reload_failed = gauge("last_reload_failed", "Whether the latest reload of the settings failed.")
         self._needing_restart = gauge("settings_needing_restart", "Changed settings that wait for a restart.")
+        self._sign_on_checks = counter("sign_on_checks", "Checks of people with the sign-on provider.", "result")
         self._health = [(prometheus.Gauge(name, text, registry=registry), read) for name, text, read in _HEALTH_GAUGES]
 
     def count(self, record: Record) -> None:
@@ -137,6 +138,9 @@ class Metrics:
         self._reload_failed.set(failed)
         if not failed:
             self._needing_restart.set(needing_restart)
+
+    def count_sign_on_check(self, result: str) -> None:
+        self._sign_on_checks.labels(result).inc()
 
     async def sample_lag(self) -> None:
         while True:
