@@ -73,6 +73,14 @@ def test_guessing_stops_after_ten_wrong_codes_but_a_slip_of_the_hand_does_not_co
     assert visitor.submit("login", code=code).status_code == 200
 
 
+def test_a_person_may_log_in_thirty_times_a_day(company, visitor):
+    for _ in range(30):
+        company.log_in(visitor)
+    started = company.start_login()
+    assert "30 times in the last 24 hours" in text_of(visitor.submit("login", code=started["code"], answer="confirm"))
+    assert company.renew(started["secret"]).status_code == 202
+
+
 def test_only_a_thousand_logins_may_wait(company):
     company.sql("DELETE FROM pending_logins")
     numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 999)"
@@ -80,9 +88,8 @@ def test_only_a_thousand_logins_may_wait(company):
     last, refused = (company.gateway.http.post("/tailrace/v1/login") for _ in range(2))
     company.sql("UPDATE pending_logins SET expires_at = ?", LONG_AGO)
     assert (last.status_code, refused.status_code, refused.headers["retry-after"]) == (201, 429, "60")
-    assert company.sql("SELECT code FROM pending_logins WHERE ?", bool(code := company.start_login()["code"])) == [
-        (code,)
-    ]
+    code = company.start_login()["code"]
+    assert company.sql("SELECT code FROM pending_logins") == [(code,)]
 
 
 def test_a_stream_an_idempotency_key_and_the_totals_outlast_a_renewal(company, account, visitor, upstream):

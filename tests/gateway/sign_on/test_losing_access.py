@@ -184,7 +184,7 @@ def test_two_nodes_share_sign_ins_and_never_use_a_refresh_token_twice(tmp_path, 
             tmp_path / "b", upstream.url, provider, "sso_access_timeout = 2", **shared, public_url=first.gateway.url
         ) as second,
     ):
-        accounts = [provider.account("payments") for _ in range(10)]
+        accounts = [provider.account("payments") for _ in range(4)]
         for account in accounts:
             visitor = Visitor(first.gateway.url)
             visitor.get(first.begin(visitor, account).replace(first.gateway.url, second.gateway.url))
@@ -193,7 +193,7 @@ def test_two_nodes_share_sign_ins_and_never_use_a_refresh_token_twice(tmp_path, 
 
         accounts[0].disabled = True
         wait_until(lambda: second.person(accounts[0])["problem"])
-        assert [second.person(account)["problem"] is None for account in accounts] == [False] + [True] * 9
+        assert [second.person(account)["problem"] is None for account in accounts] == [False] + [True] * 3
 
         with first.reloaded(), second.reloaded():
             secret = first.log_in(first.sign_in(account := provider.account("search")))

@@ -13,9 +13,10 @@ from tailrace.gateway.accounts.sign_on.people import Person, person_with_seat, u
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.seats import revoke_keys
 from tailrace.gateway.store.tables import keys
-from tailrace.problems import BadInput, Forbidden
+from tailrace.problems import BadInput, Conflict, Forbidden
 
 _MAX_WRONG_CODES = 10
+_MOST_IN_A_DAY = 30
 
 
 def pending_login(connection: sa.Connection, person: Person, typed: str) -> PendingLogin | None:
@@ -33,6 +34,12 @@ def pending_login(connection: sa.Connection, person: Person, typed: str) -> Pend
 
 
 def confirm_login(transaction: AdminTransaction, person: Person, pending: PendingLogin, seconds: float) -> None:
+    # A login that has ended is kept for its records.
+    if (
+        logins.count_logins_since(transaction.connection, person.seat_id, datetime.now(UTC) - timedelta(days=1))
+        >= _MOST_IN_A_DAY
+    ):
+        raise Conflict(f"you have logged in {_MOST_IN_A_DAY} times in the last 24 hours, which is the most")
     logins.delete_pending(transaction.connection, pending.digest)
     settings = {"name": f"login on {pending.machine}", "expires_at": datetime.now(UTC) + timedelta(seconds=seconds)}
     key_id = insert_issued(

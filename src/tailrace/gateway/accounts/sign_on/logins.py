@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from tailrace.gateway.accounts.keys import WITH_SEAT, Key, key_in
 from tailrace.gateway.accounts.secret import KEY_PREFIX, LOGIN_PREFIX, digest_of, hint_of, new_secret
-from tailrace.gateway.store.tables import login_keys, pending_logins
+from tailrace.gateway.store.tables import keys, login_keys, pending_logins
 from tailrace.user_input import folded
 
 CODE_LIFETIME = timedelta(minutes=10)
@@ -65,6 +65,11 @@ def is_pending(connection: sa.Connection, digest: str) -> bool:
 
 def delete_pending(connection: sa.Connection, digest: str) -> None:
     connection.execute(pending_logins.delete().where(pending_logins.c.digest == digest))
+
+
+def count_logins_since(connection: sa.Connection, seat_id: int, since: datetime) -> int:
+    recent = keys.c.seat_id == seat_id, keys.c.created_at > since, keys.c.hint.startswith(LOGIN_PREFIX, autoescape=True)
+    return connection.execute(sa.select(sa.func.count()).where(*recent)).scalar_one()
 
 
 def create_login_key(connection: sa.Connection, login: Key, seconds: float) -> str:
