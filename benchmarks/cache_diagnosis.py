@@ -1,6 +1,6 @@
 """What cache diagnosis adds to the gateway's CPU for a request: python -m benchmarks.cache_diagnosis [WORKLOAD…]
 
-Two gateways, one with `cache_diagnosis` off, take turns at the same bodies.
+One gateway gets each few bodies twice, with `cache_diagnosis` off and on. Two processes would differ by more than that.
 """
 
 import json
@@ -13,9 +13,10 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.beside import loads, relays
+from tests.support.gateway.admin import Admin
 from tests.support.prompts import MARK, block, tool, words
 
-ROUNDS, REQUESTS, TARGET = 7, 40, 1.1
+ROUNDS, REQUESTS, AT_A_TIME, TARGET = 5, 40, 5, 1.1
 CODE = "".join(file.read_text() for file in sorted((relays.PROJECT / "src").rglob("*.py")))[:950_000]
 RESULT_SIZE = 3800
 _serial = count()
@@ -49,11 +50,11 @@ def agent_turn(opening, calls):
 
 def conversation():
     opening = next(_serial)
-    return [agent_turn(opening, 200 + turn) for turn in range(REQUESTS + 1)]
+    return [agent_turn(opening, 200 + turn) for turn in range(REQUESTS)]
 
 
 def each(make):
-    return lambda: [make() for _ in range(REQUESTS + 1)]
+    return lambda: [make() for _ in range(REQUESTS)]
 
 
 # Each has its title, its bodies, and the tokens that the upstream reports as read from the cache.
@@ -66,13 +67,21 @@ WORKLOADS = {
 }
 
 
-async def measure(upstream, off, on, names):
+async def medians(upstream, relay, admin, bodies, cached):
+    spent = {"false": [], "true": []}
+    for start in range(0, len(bodies), AT_A_TIME):
+        for setting in sorted(spent, reverse=start % 2 == 1):
+            (relay.gateway.home / "tailrace.toml").write_text(f"cache_diagnosis = {setting}")
+            admin.call("POST", "reload")
+            spent[setting] += await loads.cpu_for_each(upstream, relay, bodies[start : start + AT_A_TIME], cached)
+    return [statistics.median(seconds) for seconds in spent.values()]
+
+
+async def measure(upstream, relay, names):
+    admin = Admin(relay.gateway)
     for name in names:
         title, make_bodies, cached = WORKLOADS[name]
-        rounds = []
-        for _ in range(ROUNDS):
-            bodies = make_bodies()
-            rounds.append([await loads.cpu_per_body(upstream, relay, bodies, cached) for relay in (off, on)])
+        rounds = [await medians(upstream, relay, admin, bodies := make_bodies(), cached) for _ in range(ROUNDS)]
         without, with_it = (statistics.median(side) * 1000 for side in zip(*rounds, strict=True))
         ratios = sorted(one / other for other, one in rounds)
         verdict = "met" if (ratio := statistics.median(ratios)) <= TARGET else "MISSED"
@@ -87,10 +96,9 @@ def main(names):
     with (
         tempfile.TemporaryDirectory() as folder,
         relays.upstream(Path(folder)) as upstream,
-        relays.tailrace(Path(folder, "off"), upstream.url, cache_diagnosis="false") as off,
-        relays.tailrace(Path(folder, "on"), upstream.url) as on,
+        relays.tailrace(Path(folder, "gateway"), upstream.url) as relay,
     ):
-        uvloop.run(measure(upstream, off, on, names))
+        uvloop.run(measure(upstream, relay, names))
 
 
 if __name__ == "__main__":

@@ -80,16 +80,15 @@ async def cpu_per_request(upstream, relay, each, at_once=16, events=30, size=100
         return await load.cpu_for(load.read(each) for _ in range(at_once)) / (each * at_once)
 
 
-async def cpu_per_body(upstream, relay, bodies, cached):
-    """One after another, as the turns of a conversation come. The first is not counted."""
-
-    async def send(some):
-        for body in some:
-            await load.finish(*await load.begin(body))
-
+async def cpu_for_each(upstream, relay, bodies, cached):
+    """One after another, as the turns of a conversation come."""
+    spent = []
     async with _load(upstream, relay, Answer(30, cached=cached)) as load:
-        await load.cpu_for([send(bodies[:1])])
-        return await load.cpu_for([send(bodies[1:])]) / (len(bodies) - 1)
+        for body in bodies:
+            before = relay.cpu_seconds()
+            await load.finish(*await load.begin(body))
+            spent.append(relay.cpu_seconds() - before)
+    return spent
 
 
 async def time_to_first_event(upstream, relay, wait, times=40):

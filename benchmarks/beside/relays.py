@@ -41,6 +41,7 @@ class Relay(NamedTuple):
     process: psutil.Process | None = None
     exact: bool = True
     """Whether it passes a stream on byte for byte."""
+    gateway: Gateway | None = None
 
     def cpu_seconds(self):
         # Linux's id for a process's CPU clock. psutil counts in hundredths of a second, which nginx takes long to fill.
@@ -92,7 +93,7 @@ def tailrace(folder, upstream_url, **options):
     """With its defaults: a key, a ledger on SQLite and `auto` recovery."""
     folder.mkdir()
     with Gateway(folder, upstream_url, **options) as gateway:
-        yield Relay(gateway.url, gateway.headers, _on_its_core(gateway.process.pid))
+        yield Relay(gateway.url, gateway.headers, _on_its_core(gateway.process.pid), gateway=gateway)
 
 
 @contextmanager

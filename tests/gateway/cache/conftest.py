@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 
 from tailrace.testing import Gateway
@@ -12,6 +14,6 @@ def embedded(shared_simulator):
 
 
 @pytest.fixture
-def caller(embedded, upstream, request):
-    with Caller(embedded.url, embedded.new_key(f"seat-{id(request)}-{upstream.now()}")) as seat:
+def caller(embedded, upstream):
+    with Caller(embedded.url, embedded.new_key(uuid4().hex)) as seat:
         yield seat

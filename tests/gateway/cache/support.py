@@ -11,7 +11,7 @@ from tests.support.isolation import require_loopback_url
 class Caller(httpx2.Client):
     def __init__(self, url, key):
         headers = {"x-api-key": key, **VERSION}
-        super().__init__(base_url=require_loopback_url(url), headers=headers, trust_env=False, timeout=30, verify=False)
+        super().__init__(base_url=require_loopback_url(url), headers=headers, trust_env=False, timeout=30)
 
     def record(self, body, headers=None):
         """A dict is sent as a stream unless it says otherwise."""

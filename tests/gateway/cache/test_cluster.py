@@ -113,7 +113,8 @@ def test_a_new_question_under_the_same_system_prompt_goes_to_the_first_upstream(
 
 def test_a_conversation_whose_cache_is_of_no_use_goes_back(callers, upstream):
     chat = failed_over(callers[0], upstream)
-    assert route(callers[1].record(chat.next() | {"tools": []})) == ["first"]
+    record = callers[1].record(chat.next() | {"tools": []})
+    assert (route(record), why(record)) == (["first"], ("tools_changed", "tools[0]"))
 
 
 def test_a_seats_pin_comes_before_a_warm_cache(callers, upstream, seat):

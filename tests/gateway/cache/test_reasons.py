@@ -1,5 +1,6 @@
 """Each way to lose the simulator's cache gets its reason and its price."""
 
+import json
 from decimal import Decimal
 
 import pytest
@@ -97,6 +98,20 @@ def test_a_pause_past_the_lifetime_has_expired(caller, upstream, mark, seconds):
     assert caller.why(chat.next()) == ("expired", None)
 
 
+def test_of_a_pause_and_a_change_the_one_that_loses_more_is_named(caller, upstream):
+    caller.talk(chat := Chat(), 3)
+    upstream.advance(300)
+    chat.messages[-1]["content"] = "Edited."
+    assert caller.why(chat.next()) == ("expired", None)
+    upstream.advance(300)
+    assert caller.why(chat.next() | {"system": LATER}) == ("system_changed", "system[1]")
+
+
+def test_a_server_that_caches_without_being_asked_has_no_misses(caller):
+    chat = Chat(mark=None)
+    assert [caller.why(chat.next(f"[cached:{share}]")) for share in (90, 40, 0)] == [None] * 3
+
+
 def test_a_prompt_that_repeats_without_cache_control_was_not_requested(caller, upstream):
     chat = Chat(mark=None)
     tokens = caller.talk(chat, 1)["usage"]["input_tokens"]
@@ -153,6 +168,15 @@ def test_what_a_server_tool_reads_again_is_not_expected_of_the_next_turn(caller,
     summed = {"input_tokens": 9, "cache_creation_input_tokens": 9000, "cache_read_input_tokens": 6000}
     upstream.queue(reporting(3000, later=[frame("message_delta", delta={}, usage=summed)]), reporting(400, 3000))
     caller.talk(Chat())
+
+
+def test_the_sums_of_an_answer_that_is_not_streamed_are_not_expected_either(caller, upstream):
+    caller.talk(chat := Chat(stream=False), 1)
+    usage = {"input_tokens": 9, "output_tokens": 5, "cache_read_input_tokens": 90_000}
+    usage["server_tool_use"] = {"web_search_requests": 1}
+    message = {"type": "message", "id": "msg_1", "content": [block("Yes.")], "stop_reason": "end_turn", "usage": usage}
+    upstream.queue(Reply(body=json.dumps(message).encode()))
+    caller.talk(chat)
 
 
 def test_the_apis_context_editing_changes_the_messages(caller, upstream):

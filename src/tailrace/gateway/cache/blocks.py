@@ -2,6 +2,7 @@
 
 import json
 import re
+import struct
 from array import array
 from collections.abc import Iterable, Iterator
 from enum import IntEnum, StrEnum
@@ -17,7 +18,9 @@ from tailrace.protocol.wire.strict_json import as_text, objects_in
 _FREE_FORM = ("input", "input_schema", "input_examples")
 # Claude Code puts this first in `system`, with a value that varies. The API leaves it out of the prompt.
 _ATTRIBUTION = "x-anthropic-billing-header:"
-_TIME_OR_DATE = re.compile(rb":(?<=\d:)\d\d|-(?<=\d{4}-)\d\d-\d\d")
+# A pattern that begins with one fixed character is searched many times as fast.
+_TIME, _DATE = re.compile(rb":(?<=\d:)\d\d"), re.compile(rb"-(?<=\d{4}-)\d\d-\d\d")
+_four_bytes = struct.Struct("I").pack
 _pack = msgspec.msgpack.Encoder(order="sorted").encode
 
 
@@ -103,10 +106,10 @@ def blocks_in(item: Any, level: Level, index: int, hasher: Hasher) -> Iterator[B
     for block in blocks:
         mark = _normalise(block)
         data = packed([role, block])
-        digest, size = hasher.digest(data), array("I", [original_size(data, hasher)]).tobytes()
+        digest, size = hasher.digest(data), _four_bytes(original_size(data, hasher))
         undated = _undated(block, digest, hasher) if level is Level.SYSTEM else b""
         about = _kind_of(block).to_bytes(), mark.to_bytes(), (role == "assistant").to_bytes()
-        yield Blocks(digest, *about, array("I", [index]).tobytes(), size, undated)
+        yield Blocks(digest, *about, _four_bytes(index), size, undated)
 
 
 def packed(value: Any) -> bytes:
@@ -148,4 +151,4 @@ def _kind_of(block: dict[str, Any]) -> Kind:
 
 def _undated(block: dict[str, Any], digest: bytes, hasher: Hasher) -> bytes:
     text = str(block.get("text")).encode(errors="replace")
-    return hasher.digest(text.translate(None, b"0123456789")) if _TIME_OR_DATE.search(text) else digest
+    return hasher.digest(text.translate(None, b"0123456789")) if _TIME.search(text) or _DATE.search(text) else digest

@@ -42,8 +42,15 @@ class Sent(msgspec.Struct, frozen=True, array_like=True):
     def tokens(self) -> int:
         return self.fresh + self.cached
 
-    def is_cached_at(self, time: float) -> bool:
-        return self.cached > 0 and time - self.started_at < self.fingerprint.lifetime
+    def has_expired_at(self, time: float) -> bool:
+        return time - self.started_at >= self.fingerprint.lifetime
+
+    def cached_part_of(self, later: Fingerprint) -> bool:
+        """Whether the later prompt could read anything that this one left in the cache."""
+        breakpoints = self.fingerprint.breakpoints
+        if not (self.cached and breakpoints and later.breakpoints):
+            return False
+        return later.length_shared_with(self.fingerprint) > breakpoints[0]
 
 
 class Finding(NamedTuple):
@@ -63,6 +70,9 @@ def diagnose(sent: Sent, earlier: Sent, circumstances: Circumstances) -> Finding
     ours, theirs = sent.fingerprint, earlier.fingerprint
     if not (sent.cached or earlier.cached):
         return _never_cached(sent, earlier, circumstances.model)
+    # Some servers cache without being asked, by rules of their own.
+    if not theirs.breakpoints:
+        return None
     # After a compaction the model reads a summary in place of the earlier turns.
     if ours.blocks.kinds.count(Kind.COMPACTION) > theirs.blocks.kinds.count(Kind.COMPACTION):
         return None
@@ -89,11 +99,8 @@ def with_verdict(own: Finding | None, diagnostics: Any, sent: Sent) -> Finding |
 
 def _never_cached(sent: Sent, earlier: Sent, model: str) -> Finding | None:
     ours, theirs, least = sent.fingerprint, earlier.fingerprint, shortest_cached_prompt(model)
-    lifetime = ours.lifetime or 60 * Mark.SHORT
-    if (sent.model, sent.upstream) != (
-        earlier.model,
-        earlier.upstream,
-    ) or sent.started_at - earlier.started_at > lifetime:
+    is_in_time = sent.started_at - earlier.started_at < (ours.lifetime or 60 * Mark.SHORT)
+    if not (is_in_time and sent.model == earlier.model and sent.upstream == earlier.upstream):
         return None
     shared = ours.length_shared_with(theirs)
     if not ours.breakpoints:
@@ -109,20 +116,20 @@ def _never_cached(sent: Sent, earlier: Sent, model: str) -> Finding | None:
 def _cause(sent: Sent, earlier: Sent, circumstances: Circumstances) -> tuple[MissReason, str | None]:
     """Of several causes, return the one that loses the most."""
     ours, theirs = sent.fingerprint, earlier.fingerprint
-    has_expired = not earlier.is_cached_at(sent.started_at)
     difference, setting = ours.first_difference_from(theirs), _changed_setting(ours, theirs)
     if not ours.breakpoints:
         return MissReason.NOT_REQUESTED, None
     if sent.model != earlier.model:
         return MissReason.MODEL_CHANGED, "model"
-    if sent.upstream != earlier.upstream and not has_expired:
-        return MissReason.UPSTREAM_CHANGED, None
+    if earlier.cached_part_of(ours):
+        if earlier.has_expired_at(sent.started_at):
+            return MissReason.EXPIRED, None
+        if sent.upstream != earlier.upstream:
+            return MissReason.UPSTREAM_CHANGED, None
     if difference and not (setting and difference.level is Level.MESSAGES):
         return _CHANGED[difference.level], difference.at
     if setting:
         return MissReason.SETTINGS_CHANGED, setting
-    if has_expired:
-        return MissReason.EXPIRED, None
     if circumstances.was_edited_upstream:
         return MissReason.MESSAGES_CHANGED, "context_management"
     if not _reaches(ours, theirs.marked_length - 1, merges_tool_blocks=circumstances.on_claude_api):

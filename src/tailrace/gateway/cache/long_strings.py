@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import stringzilla
 
-from tailrace.gateway.cache.hashing import Hasher
+from tailrace.gateway.cache.hashing import DIGEST_SIZE, Hasher
 
 _WINDOW = 16 * 1024
 # A string this long covers a whole window wherever it stands, so it is always found.
 _SHORTEST = 2 * _WINDOW + 2
 _KEPT = 500
+_DIGITS = 10
 _KEY_END = re.compile(rb'":(?<!\\":)')
 _STRING_START = re.compile(rb'\s*"')
 _SPACE = re.compile(rb" ")
@@ -18,21 +19,29 @@ _SPACE = re.compile(rb" ")
 
 def shortened(data: memoryview, hasher: Hasher) -> bytes:
     """`data` is valid JSON, or a part of it that begins outside any string."""
+    if len(data) < _SHORTEST:
+        return bytes(data)
     parts: list[bytes | memoryview] = []
     copied_to = 0
     for start, end in _long_strings(data):
         # A timestamp is usually near one end. A space is a safe place to cut, since no escape or character holds one.
         head, tail = (_SPACE.search(data, at, at + _KEPT) for at in (start + _KEPT, end - 2 * _KEPT))
         middle = data[(cut := head.start() if head else start) : (end := tail.start() if tail else end)]
-        parts += data[copied_to:cut], b"%s%s%010d" % (hasher.tag, hasher.digest(middle).hex().encode(), len(middle))
+        parts += (
+            data[copied_to:cut],
+            b"%s%s%0*d" % (hasher.tag, hasher.digest(middle).hex().encode(), _DIGITS, len(middle)),
+        )
         copied_to = end
     return b"".join([*parts, data[copied_to:]])
 
 
 def original_size(data: bytes, hasher: Hasher) -> int:
     """Return the size of a part of what `shortened` gave, as it was before."""
-    _, *after_tags = data.split(hasher.tag)
-    return len(data) + sum(int(after[16:26]) - len(hasher.tag) - 26 for after in after_tags)
+    size, at = len(data), 0
+    while (at := stringzilla.find(data, hasher.tag, at)) >= 0:
+        at += len(hasher.tag) + 2 * DIGEST_SIZE
+        size += int(data[at : at + _DIGITS]) - (len(hasher.tag) + 2 * DIGEST_SIZE + _DIGITS)
+    return size
 
 
 def _long_strings(data: memoryview) -> Iterator[tuple[int, int]]:
@@ -65,10 +74,4 @@ def _string_between_keys(data: memoryview, run_start: int, run_end: int) -> tupl
         return None
     start, next_key = opening.end(), _KEY_END.search(data, run_end)
     limit = stringzilla.rfind(data[: next_key.start()], b'"') if next_key else len(data)
-    end: int = stringzilla.rfind(data[:limit], b'"')
-    # After a value that is short, as in `"a"}, ["b", "c"`, the last quote belongs to some other string.
-    return (start, end) if end > start and _is_one_string(data[start:end]) else None
-
-
-def _is_one_string(data: memoryview) -> bool:
-    return bool(stringzilla.count(data, b'"') == stringzilla.count(data, b'\\"'))
+    return start, stringzilla.rfind(data[:limit], b'"')

@@ -19,7 +19,7 @@ from tailrace.protocol.wire.strict_json import loads
 
 MOST_BLOCKS = 20_000
 
-_CHUNK = 16 * 1024
+_CHUNK = 8 * 1024
 _MOST_PARSED_ON_THE_LOOP = 128 * 1024
 _MOST_BYTES_KEPT = 8 * 1024 * 1024
 

@@ -27,11 +27,12 @@ from tailrace.gateway.cache.reader import BlockReader
 from tailrace.gateway.ledger.cache_miss import CacheMiss, MissReason
 from tailrace.gateway.store.errors import StoreError
 from tailrace.protocol.message.message import Message
-from tailrace.protocol.message.usage import Counts, Usage
+from tailrace.protocol.message.models import LONGEST_ID, shortest_cached_prompt
+from tailrace.protocol.message.usage import Counts, Usage, estimate_tokens
 from tailrace.protocol.request.body import RequestBody
 
-# No model caches a prompt that fits in this many bytes.
-_SMALLEST_CACHEABLE_BODY = 1024
+# The API takes no larger request.
+_LARGEST_BODY = 32 * 1024 * 1024
 _decode = msgspec.msgpack.Decoder(Sent).decode
 _log = logging.getLogger("tailrace.gateway")
 
@@ -61,9 +62,7 @@ class PromptCaches:
 
     async def track(self, body: RequestBody, scope: Scope, max_history_size: int) -> "CacheTracker | None":
         """Return None if there is nothing to diagnose."""
-        is_short = len(body.data) < _SMALLEST_CACHEABLE_BODY and not body.contains(b'"cache_control"')
-        # A thread's prompt is at the upstream, and the request holds only its end.
-        if is_short or body.has("thread"):
+        if not _is_worth_tracking(body):
             return None
         with _never_failing():
             hasher = self._hasher_for(scope.seat_id)
@@ -106,16 +105,11 @@ class CacheTracker:
         self._first_upstream = upstreams[0]
         if not self._predecessor or self._predecessor.link is Link.PREFIX:
             return upstreams
-        earlier, ours = self._predecessor.sent, self._fingerprint
-        if (
-            earlier.upstream not in upstreams[1:]
-            or earlier.model != self._model
-            or not earlier.is_cached_at(self._now())
-        ):
+        earlier = self._predecessor.sent
+        if earlier.upstream not in upstreams[1:] or earlier.model != self._model:
             return upstreams
-        if not ours.breakpoints or ours.length_shared_with(earlier.fingerprint) <= earlier.fingerprint.breakpoints[0]:
-            return upstreams
-        return sorted(upstreams, key=lambda name: name != earlier.upstream)
+        is_warm = earlier.cached_part_of(self._fingerprint) and not earlier.has_expired_at(self._now())
+        return sorted(upstreams, key=lambda name: name != earlier.upstream) if is_warm else upstreams
 
     def start_attempt(self) -> None:
         """A cache's lifetime counts from the start of the request that wrote or read it."""
@@ -155,6 +149,14 @@ class CacheTracker:
             cost = cost_over_hit(finding.tokens, counts, message, pricing, model)
             if not self.miss or cost > Decimal(self.miss.cost_usd):
                 self.miss = CacheMiss(*finding, exact(cost))
+
+
+def _is_worth_tracking(body: RequestBody) -> bool:
+    # A thread's prompt is at the upstream, and the request holds only its end.
+    if body.has("thread") or len(body.data) > _LARGEST_BODY or len(body.model) > LONGEST_ID:
+        return False
+    is_long_enough = estimate_tokens(len(body.data)) >= shortest_cached_prompt(body.model)
+    return is_long_enough or body.contains(b'"cache_control"')
 
 
 def _counts_are_of_the_prompt(message: Message, body: RequestBody) -> bool:

@@ -69,7 +69,7 @@ def bytes_per_token(*names: str) -> int:
 
 def shortest_cached_prompt(model: str) -> int:
     """The fewest tokens that the model caches. A name that does not say gets the most common figure."""
-    name = model[:LONGEST_ID].lower()
+    name = model.lower()
     if (version_of(name) or (0, 0)) >= (5, 0) and not _SONNET_5.search(name):
         return 512
     return next((tokens for part, tokens in _SHORTEST_CACHED.items() if part in name), 1024)
