@@ -98,13 +98,15 @@ def test_the_examples_answer_survives_a_reload_an_outage_and_a_restart(browser, 
     ]
 
 
-def test_the_guides_page_runs_and_an_event_source_stops_at_the_end(visitor, tailrace_gateway, tmp_path):
+def test_the_guides_page_runs_and_an_event_source_stops_at_the_end(browser, tailrace_gateway, tmp_path):
     gateway, upstream = tailrace_gateway, tailrace_gateway.simulator
     (tmp_path / "backend.py").write_text(GUIDES_BACKEND, "utf-8")
     (tmp_path / "index.html").write_text(blocks_in(GUIDE, "html")[0][0], "utf-8")
     upstream.queue(*[Reply(text="One two three", fault="stall@4")] * 2)
     variables = {"ANTHROPIC_BASE_URL": gateway.url, "ANTHROPIC_API_KEY": gateway.key}
-    with uvicorn(["backend:app"], free_port(), tmp_path, **variables) as url:
+    with uvicorn(["backend:app"], free_port(), tmp_path, **variables) as url, browser.new_context() as visitor:
+        errors = []
+        visitor.on("weberror", lambda failure: errors.append(failure.error.message))
         output = (page := new_tab(visitor, url)).locator("#output")
         press(page, "Ask")
         expect(output).to_have_text("One two")
@@ -124,6 +126,8 @@ def test_the_guides_page_runs_and_an_event_source_stops_at_the_end(visitor, tail
         expect(page.locator("div")).to_have_text(["One two three [done]", "One two [not complete]"])
         token = httpx2.post(f"{url}/token").json()["token"]
     assert httpx2.get(f"{gateway.url}/tailrace/v1/streams/{whole}", headers={"x-api-key": token}).status_code == 200
+    # Firefox reports the 204 that ends an EventSource in these words.
+    assert [error for error in errors if "establish a connection" not in error] == []
 
 
 def test_the_guides_functions_save_cost_and_relay_an_answer(gateway, admin, upstream, monkeypatch):
