@@ -7,6 +7,7 @@ from decimal import Decimal
 from markupsafe import Markup
 
 from tailrace.billing.prices.money import for_people
+from tailrace.protocol.request.attribution import tags_as_text
 
 _UNITS = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"))
 
@@ -79,5 +80,6 @@ _FORMATS: dict[str, Callable[..., str]] = {
     "date": lambda time: f"{time:%b} {time.day}, {time:%Y %H:%M}",
     "text": str,
     "code": _with_code,
+    "tags": tags_as_text,
 }
 FILTERS = {name: _or_dash(show) for name, show in _FORMATS.items()} | {"as_fields": _as_fields}

@@ -35,7 +35,6 @@ from tailrace.gateway.ledger.reading.sums import pruned_within
 from tailrace.gateway.store.paging import WHOLE, Page
 from tailrace.gateway.store.scope import Scope
 from tailrace.protocol.gateway_headers import STREAM_ID
-from tailrace.protocol.request.attribution import tags_as_text
 
 _ID = f"{{id:{STREAM_ID}}}"
 _ON_A_PAGE = 50
@@ -100,7 +99,6 @@ class Requests:
             return {
                 "record": record,
                 "key": key,
-                "tags": [tags_as_text({name: value}) for name, value in record.tags.items()],
                 "seat": seat,
                 "seat_has_page": seat.is_in(request[SCOPE]) and not seat.deleted_at,
                 "captures": {capture.attempt: capture for capture in list_captures(connection, WHOLE, record.id)},

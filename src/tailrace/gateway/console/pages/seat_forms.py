@@ -51,6 +51,8 @@ _KEY_LABELS = {
     "user_turn": "Continue text by a user turn",
     "decline_threads": "Decline threads",
     "resumable": "Resumable streams",
+    "end_user": "Fixed end user",
+    "tags": "Fixed tags",
 }
 _CHECKBOXES = ("suspended", "capture")
 
