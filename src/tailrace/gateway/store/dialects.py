@@ -1,4 +1,4 @@
-"""The SQL that differs between SQLite and PostgreSQL: sums of money, a tag's value, and `INSERT … ON CONFLICT`."""
+"""The SQL that differs between SQLite and PostgreSQL: sums of money, reading tags, and `INSERT … ON CONFLICT`."""
 
 import sqlite3
 from importlib import import_module
@@ -13,8 +13,8 @@ from sqlalchemy.sql.functions import FunctionElement
 from tailrace.billing.prices.money import exact_total
 
 
-class _Spelled(FunctionElement[str]):
-    type = sa.Text()
+class _Spelled(FunctionElement[Any]):
+    type: sa.types.TypeEngine[Any] = sa.Text()
     inherit_cache = True
     spelling: ClassVar[dict[str, str]]
 
@@ -24,6 +24,14 @@ class TagValue(_Spelled):
 
     inherit_cache = True
     spelling: ClassVar = {"sqlite": """json_extract({0}, '$."' || {1} || '"')""", "postgresql": "(({0})::json ->> {1})"}
+
+
+class Position(_Spelled):
+    """Where the second text begins in the first, or 0. Unlike SQLite's LIKE, it minds letter case."""
+
+    type = sa.Integer()
+    inherit_cache = True
+    spelling: ClassVar = {"sqlite": "instr({0}, {1})", "postgresql": "strpos({0}, {1})"}
 
 
 class SumOfDollars(_Spelled):

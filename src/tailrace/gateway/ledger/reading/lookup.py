@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ _RECORDS = (
     .outerjoin(teams, teams.c.id == requests.c.team_id)
 )
 _CALLS_SEARCHED = 5000
+_AT_ANY_TIME = requests.c.created_at.between(datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC))
 RUNNING_ON_A_NODE = requests.c.running_on.is_not(None) & (requests.c.running_on != AT_UPSTREAM)
 
 
@@ -75,8 +76,8 @@ def list_records(
     """List the records, with the newest or the costliest first."""
     conditions = selection.conditions(*only.conditions())
     if only.sort == "cost" and (first := page.with_one_more):
-        # An index is enough to find the page, so no other record is read.
-        ids = sa.select(requests.c.id).where(*conditions)
+        # An index is enough to find the page. SQLite takes it only if there is a range of times.
+        ids = sa.select(requests.c.id).where(*selection.conditions(*only.conditions(), _AT_ANY_TIME))
         conditions = [requests.c.id.in_([*Listing(connection, ids, only.order, first, itemgetter(0), descending=True)])]
     query = _RECORDS.where(*conditions)
     return Listing(

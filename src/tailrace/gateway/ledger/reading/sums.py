@@ -92,7 +92,8 @@ def _whole_days(
         conditions.append(table.c.month.in_(months))
         if {*groups} <= {*_END_USERS_FIRST}:
             sums = (sum_of(value.name, value.element) for value in _labelled(columns, measures))
-            return sa.select(*_labelled(columns, groups), *sums).where(*conditions).group_by(*table.c[_END_USERS_FIRST])
+            first = _END_USERS_FIRST[: max(map(_END_USERS_FIRST.index, ("end_user", *groups))) + 1]
+            return sa.select(*_labelled(columns, groups), *sums).where(*conditions).group_by(*table.c[first])
     return sa.select(*_labelled(columns, [*groups, *measures])).where(*conditions)
 
 
