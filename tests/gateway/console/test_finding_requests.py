@@ -118,7 +118,8 @@ def test_figures_agree_across_pages_and_a_prune_is_pointed_out(page, busy):
     rows = busy.rows
     assert f"10,050 requests In all est. {cost_of(rows)}" in says("requests")
     newest = f"More than 10,000 requests The newest 10,000 cost est. {cost_of(rows[50:])}"
-    assert newest in says("requests", key=rows[0]["key_id"])
+    assert newest in says("requests", upstream="anthropic")
+    assert f"10,050 requests In all est. {cost_of(rows)}" in says("requests", key=rows[0]["key_id"])
 
     day = busy.call("POST", "prune", {"before": "2d"})["before"][:10]
     kept, warning = [row for row in rows if row["created_at"] >= day], f"Records from before {day} have been pruned"

@@ -162,10 +162,10 @@ def check_budgets(connection, chance, records):
         own = (one for one in records if all(getattr(one, name) == getattr(like, name) for name in same))
         return sum(Decimal(one.cost_usd) for one in own if one.created_at >= midnight)
 
-    assert totals.spent_overall_since(connection, midnight) == spent()
-    assert totals.spent_by_team_since(connection, like.team_id, midnight) == spent("team")
-    seat_id = int(like.seat[-1])
-    assert totals.spent_by_end_user_since(connection, seat_id, like.end_user, midnight) == spent("seat", "end_user")
+    whose = {"seat_id": int(like.seat[-1]), "end_user": like.end_user}
+    assert totals.spent_since(connection, midnight) == spent()
+    assert totals.spent_since(connection, midnight, team_id=like.team_id) == spent("team")
+    assert totals.spent_since(connection, midnight, **whose) == spent("seat", "end_user")
 
 
 def check_statement(connection, records):

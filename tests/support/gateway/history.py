@@ -35,6 +35,7 @@ def made_up(count, keys, start, days, *, per_session=30, attempts=()):
             "repairs": "[]",
             "approximate": False,
             "attempts": attempts,
+            "upstream": "anthropic",
         }
 
 

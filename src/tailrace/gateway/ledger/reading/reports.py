@@ -26,8 +26,8 @@ Grouping = str
 """One or more of `GROUPINGS`, or `TAG` and a tag's name, with commas between them."""
 GROUPINGS = {
     "seat": "seat_id",
-    "team": "team_id",
     "key": "key_id",
+    "team": "team_id",
     "session": "session_id",
     **{name: name for name in ("end_user", "model", "upstream", "day", "month")},
 }
