@@ -32,6 +32,7 @@ app.command("tailrace.cli.accounts.seats:seats", help="Create and list seats, se
 app.command("tailrace.cli.accounts.teams:teams", help="Group seats into teams that share a budget.")
 app.command("tailrace.cli.accounts.budget:budget", help="Set and show the overall budget.")
 app.command("tailrace.cli.reports:usage", help="Show totals from the ledger.")
+app.command("tailrace.cli.explain:explain", help="Say why spending went up or down.")
 app.command("tailrace.cli.reports:requests", help="Show records from the ledger, newest first.")
 app.command("tailrace.cli.reports:statement", help="Print a month's statement for finance, as CSV.")
 app.command(

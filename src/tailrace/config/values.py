@@ -2,13 +2,14 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from yarl import URL
 
-from tailrace.billing.prices.money import read_multiplier
+from tailrace.billing.prices.money import exact, read_dollars, read_multiplier
 from tailrace.config.durations import NUMBER, read_duration
 from tailrace.recovery.server_tools import REPEATABLE_TOOLS, tool_named_by
 from tailrace.text import one_line
@@ -136,6 +137,23 @@ class Multiplier(str):
     @classmethod
     def read(cls, value: Any) -> Self:
         return cls(read_multiplier(value))
+
+
+class Factor(str):
+    """How many times as much as something else, such as `3` or `2.5x`."""
+
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        with suppress(ValueError):
+            if (factor := read_multiplier(value)) > 1:
+                return cls(factor)
+        raise ValueError("expected a factor above 1 and up to 10, such as 3 or 2.5")
+
+
+class Dollars(str):
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        return cls(exact(read_dollars(value)))
 
 
 class VariableName(str):

@@ -32,7 +32,8 @@ def test_records_reports_metrics_and_the_console_agree(gateway, simulator, calle
     list(caller.batches.results(batch.id))
     cost, records = cost_of(results), {record["model"]: record for record in caller.records()}
     own, sonnet = records["claude-haiku-4-5"], records["claude-sonnet-5"]
-    assert own["batch"] == {"id": batch.id, "requests": 5, "succeeded": 3, "errored": 1, "canceled": 0, "expired": 1}
+    counts = {"requests": 5, "succeeded": 3, "errored": 1, "canceled": 0, "expired": 1}
+    assert own["batch"] == {"id": batch.id, **counts, "answers": 3 - sonnet["batch"]["answers"]}
     assert (own["id"], sonnet["batch"]["id"], sonnet["batch"]["requests"]) == (running["id"], batch.id, None)
     assert (own["outcome"], own["estimated"], caller.dollars()) == ("complete", False, (cost, 0))
     by_model = {row["model"]: Decimal(row["cost_usd"]) for row in admin.all("usage", seat=seat, by="model")}

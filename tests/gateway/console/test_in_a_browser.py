@@ -114,6 +114,10 @@ def test_a_newcomer_sees_recovery_and_resume_in_the_demo(page, tmp_path):
         assert any("missing_stop_reason" in record["repairs"] for record in samples)
         assert len({record["created_at"][:10] for record in samples}) > 20
 
+        press(page, "Explain", "link")
+        expect(page.get_by_role("img", name="A waterfall chart")).to_contain_text("Cache")
+        expect(page.get_by_role("region", name="Cache misses")).to_contain_text("system_changed at system[1]")
+
         press(page, "Playground", "link")
         page.get_by_label("Prompt").fill("[words:150]")
         page.get_by_role("button", name="Cut the upstream").click()

@@ -17,7 +17,10 @@ from tests.support.gateway.console import links_in, text_of
 from tests.support.programs import wait_until
 
 # What differs between two looks at the same data: a form's id, an error's id, and periods that end now.
-_PASSING = re.compile(r'name="page_id" value="\w+"|tre_\w+|since=[\w%:-]+|since \w{3} \d+, [\d :]+')
+_PASSING = re.compile(
+    r'name="page_id" value="\w+"|tre_\w+|since=[\w%:-]+|since \w{3} \d+, [\d :]+'
+    r'|"since":"[^"]+","until":"[^"]+"|This period runs from [^.]+\.[^.]+'
+)
 
 
 @pytest.fixture(scope="module")

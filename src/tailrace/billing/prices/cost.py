@@ -11,6 +11,10 @@ from tailrace.billing.prices.money import EXACT, exact, total
 WEB_SEARCH = "web_search"
 
 
+def usd_of(item: str, count: int, rate: Decimal) -> Decimal:
+    return EXACT.scaleb(EXACT.multiply(rate, count), -3 if item == WEB_SEARCH else -6)
+
+
 class CostLine(msgspec.Struct, frozen=True):
     model: str
     item: str
@@ -27,7 +31,7 @@ class CostLine(msgspec.Struct, frozen=True):
 
     @property
     def usd(self) -> Decimal:
-        return EXACT.scaleb(EXACT.multiply(self.rate, self.count), -3 if self.item == WEB_SEARCH else -6)
+        return usd_of(self.item, self.count, self.rate)
 
 
 class Cost(msgspec.Struct, frozen=True):

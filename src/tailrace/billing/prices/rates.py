@@ -7,6 +7,15 @@ import msgspec
 
 from tailrace.billing.prices.money import EXACT, read_dollars
 
+USUAL_SHARES = {
+    "input": Decimal(1),
+    "cache_write_5m": Decimal("1.25"),
+    "cache_write_1h": Decimal(2),
+    "cache_read": Decimal("0.1"),
+    "output": Decimal(5),
+}
+"""Each rate's most common proportion to the input rate."""
+
 
 class Rates(msgspec.Struct, frozen=True):
     """US dollars for a million tokens."""
@@ -55,8 +64,8 @@ class FallbackPrice(str):
     def prices(self, multipliers: Multipliers) -> ModelPrices:
         """Full prices, with cache writes and reads in their most common proportion to the input rate."""
         input_rate, output_rate = map(Decimal, self.split("/"))
-        write_5m, write_1h, read = (EXACT.multiply(input_rate, Decimal(share)) for share in ("1.25", "2", "0.1"))
-        return ModelPrices(input_rate, write_5m, write_1h, read, output_rate, multipliers)
+        usual = {name: EXACT.multiply(input_rate, share) for name, share in USUAL_SHARES.items()}
+        return ModelPrices(**usual | {"output": output_rate}, multipliers=multipliers, long_prompt=None)
 
 
 USUAL_FALLBACK = FallbackPrice("5/25")

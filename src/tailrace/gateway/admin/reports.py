@@ -1,7 +1,7 @@
 """Reading the filters of a search or a usage report, and making that report."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from tailrace.gateway.admin.limits.values import read_team_name
 from tailrace.gateway.admin.request_ids import read_own_ids
 from tailrace.gateway.admin.times import read_since, read_until, read_whole_month
 from tailrace.gateway.http.queries import page_of
+from tailrace.gateway.ledger.causes.comparison import Comparison, compare_with_period_before
 from tailrace.gateway.ledger.reading.lookup import OUTCOMES, Filter
 from tailrace.gateway.ledger.reading.reports import GROUPINGS, TAG, Grouping, usage_by, usage_in_all
 from tailrace.gateway.ledger.reading.selection import Selection
@@ -32,8 +33,10 @@ FILTER_FIELDS = ("seat", "team", "key", "end_user", "tag", "session", "model", "
 SEARCH_FIELDS = (*FILTER_FIELDS, *Filter.__struct_fields__)
 USAGE_FIELDS = ("by", "sort", *FILTER_FIELDS)
 STATEMENT_FIELDS = ("month", "team")
+EXPLAIN_FIELDS = ("since", "until", "seat", "team")
 
 _MOST_GROUPINGS = 6
+_USUALLY_COMPARED, _LONGEST_COMPARED = timedelta(days=7), timedelta(days=3660)
 _IN_SELECTION = {"seat": "seat_id", "team": "team_id", "key": "key_id", "session": "session_id", "tag": "tags"}
 
 
@@ -116,6 +119,15 @@ def usage_report(connection: sa.Connection, query: UsageQuery, page: Page) -> di
     covered = covered_by_reports(connection, query.selection)
     summary = {"since": covered.since, "until": covered.until, "totals": usage_in_all(connection, covered)}
     return summary | (page_of(query.rows(connection, page)) if query.by else {})
+
+
+def explanation_of(connection: sa.Connection, given: Given, scope: Scope = EVERYTHING) -> Comparison:
+    """Read the fields that `EXPLAIN_FIELDS` names, and compare that period with the one before it."""
+    selection, now = read_selection(connection, given, scope), datetime.now(UTC)
+    since = selection.since or min(selection.until or now, now) - _USUALLY_COMPARED
+    if not now - _LONGEST_COMPARED < since < now:
+        raise BadValue("since" if selection.since else "until", "expected a time in the last ten years, such as 7d")
+    return compare_with_period_before(connection, replace(selection, since=since), now)
 
 
 def pruning_in_words(pruned: datetime) -> str:

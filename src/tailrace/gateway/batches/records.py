@@ -56,8 +56,12 @@ def ended(record: Record, document: Mapping[str, Any], by_model: Mapping[str, Mo
     batch, counts = record.batch or RecordedBatch(), counts_in(document)
     outcome = Outcome.CANCELLED if counts["canceled"] else Outcome.COMPLETE
     own = replace(_settled(record, outcome, 200, None, Ending.COMPLETE), batch=replace(batch, **counts))
-    parts = [replace(_with_usage(own, used), model=model or None) for model, used in sorted(by_model.items())] or [own]
-    return [parts[0], *(replace(part, id=new_id(ID_KIND), batch=RecordedBatch(batch.id)) for part in parts[1:])]
+    records: list[Record] = []
+    for model, used in sorted(by_model.items()):
+        base = replace(own, id=new_id(ID_KIND), batch=RecordedBatch(batch.id)) if records else own
+        its_part = replace(base.batch or batch, answers=used.answers)
+        records.append(replace(_with_usage(base, used), model=model or None, batch=its_part))
+    return records or [own]
 
 
 def lost(record: Record, estimate: PricedAttempt) -> Record:

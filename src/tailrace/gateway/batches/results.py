@@ -27,6 +27,7 @@ _MOST_MODELS = 200
 class ModelUsage:
     usage: Tokens = field(default_factory=lambda: Tokens(0, 0, 0, 0))
     cost: Cost = field(default_factory=Cost)
+    answers: int = 0
 
 
 class Results:
@@ -72,6 +73,7 @@ class Results:
         so_far = self.by_model.setdefault(model if is_listed else "", ModelUsage())
         cost = self._pricing.cost_of(billable, self._sent_as.get(model, model))
         so_far.usage = Tokens.total([so_far.usage, billable.usage.billed(), billable.unreported or Tokens()])
+        so_far.answers += 1
         so_far.cost = Cost.of([*so_far.cost.lines, *cost.lines])
 
     def _billable(self, message: dict[str, Any]) -> Billable:

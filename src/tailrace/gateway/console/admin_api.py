@@ -89,6 +89,7 @@ class AdminAPI:
             ("POST", "/keys/{id}/rotate", self._rotate_key),
             ("POST", "/keys/{id}/revoke", self._revoke_key),
             ("GET", "/usage", self._usage),
+            ("GET", "/explain", self._explain),
             ("GET", "/statement", self._statement),
             ("GET", "/requests", self._records),
             ("GET", f"/requests/{{id:{STREAM_ID}}}", self._record),
@@ -213,6 +214,11 @@ class AdminAPI:
             return await usage_response(request, self._store, given, format)
         read = partial(reports.read_usage_query, given=given, scope=request[SCOPE])
         return await self._report(lambda connection: reports.usage_report(connection, read(connection), page))
+
+    @needs(Permission.READ_REPORTS)
+    async def _explain(self, request: web.Request) -> web.Response:
+        given = query_of(request, *reports.EXPLAIN_FIELDS)
+        return await self._report(partial(reports.explanation_of, given=given, scope=request[SCOPE]))
 
     @needs(Permission.READ_REPORTS)
     async def _statement(self, request: web.Request) -> web.StreamResponse:

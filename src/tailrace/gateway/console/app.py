@@ -7,6 +7,7 @@ from aiohttp.typedefs import Handler
 
 from tailrace.gateway.console.context import ConsoleContext, in_words
 from tailrace.gateway.console.pages.audit import Audit
+from tailrace.gateway.console.pages.explain import Explain
 from tailrace.gateway.console.pages.login import Login
 from tailrace.gateway.console.pages.overview import Overview
 from tailrace.gateway.console.pages.own_seat import OwnSeat
@@ -47,7 +48,7 @@ def console_app(context: ConsoleContext) -> web.Application:
     for part in (sign_in, Overview(context), Seats(context), Teams(context), Requests(context), Playground(context)):
         app.add_routes(part.table())
     app.add_routes(Audit(context).table())
-    app.add_routes(Usage(context).table())
+    app.add_routes([*Usage(context).table(), *Explain(context).table()])
     app.add_routes([*SignOnPages(context, sign_in).table(), *Login(context).table(), *OwnSeat(context).table()])
     for file in (files("tailrace.gateway.console") / "static").iterdir():
         serve_file(app, f"/static/{file.name}", file.read_bytes())

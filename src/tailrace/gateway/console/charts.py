@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 _LABELS_ACROSS = 5
@@ -48,3 +49,20 @@ def _round_up(value: float) -> float:
     """Round up to a number whose half is round too, since the axis shows both."""
     power: float = 10 ** math.floor(math.log10(value)) if value > 0 else 2
     return next(power * step for step in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12) if power * step >= value)
+
+
+class Span(NamedTuple):
+    """A bar of a waterfall. The next bar begins at its `end`."""
+
+    left: float
+    width: float
+    end: float
+
+
+def waterfall(start: float, steps: Sequence[float]) -> list[Span]:
+    """Return a bar for the start, one for each step, and one for the result."""
+    levels = list(accumulate(steps, initial=start))
+    low, high = min(0, *levels), max(0, *levels)
+    zero, *places = (100 * (level - low) / (high - low or 1) for level in (0, *levels))
+    ends = [*pairwise([zero, *places]), (zero, places[-1])]
+    return [Span(min(begin, end), abs(end - begin), end) for begin, end in ends]

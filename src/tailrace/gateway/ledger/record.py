@@ -48,6 +48,8 @@ class RecordedBatch(msgspec.Struct, frozen=True):
     errored: int | None = None
     canceled: int | None = None
     expired: int | None = None
+    answers: int | None = None
+    """The results that this record pays for, which are those of its model."""
 
 
 class Record(msgspec.Struct, kw_only=True):

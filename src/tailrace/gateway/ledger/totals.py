@@ -10,6 +10,7 @@ from functools import cache
 
 import sqlalchemy as sa
 
+from tailrace.gateway.ledger.causes.daily_totals import add_items_and_misses
 from tailrace.gateway.ledger.measures import GROUPS, MEASURES, records_as_totals, sum_of
 from tailrace.gateway.ledger.upstream_ids import index_upstream_ids
 from tailrace.gateway.store.dialects import AddedDollars, SumOfDollars, insert_into
@@ -34,6 +35,7 @@ def add_to_totals(connection: sa.Connection, before: datetime | None = None) -> 
     chosen = {"ids": connection.scalars(due.limit(RECORDS_AT_ONCE).with_for_update(skip_locked=True)).all()}
     for table in TOTALS:
         connection.execute(_adding_to(table, connection.dialect.name, 1), chosen)
+    add_items_and_misses(connection, chosen["ids"], 1)
     index_upstream_ids(connection, chosen["ids"])
     return connection.execute(_MARK, chosen).all()
 
@@ -47,6 +49,7 @@ def take_out_of_totals(connection: sa.Connection, request_ids: Sequence[str]) ->
             keys = [name for name in table.primary_key.columns.keys() if name != "upstream"]  # noqa: SIM118
             touched = sa.select(*(GROUPS[name] for name in keys)).where(requests.c.id.in_(ids))
             connection.execute(table.delete().where(sa.tuple_(*table.c[*keys]).in_(touched), _is_empty(table)))
+        add_items_and_misses(connection, ids, -1)
         connection.execute(requests.update().where(requests.c.id.in_(ids)).values(totalled=False))
 
 

@@ -1,4 +1,4 @@
-"""The jobs that a node repeats in the background, such as updating the totals and delivering budget alerts."""
+"""The jobs that a node repeats in the background, such as updating the totals and delivering alerts."""
 
 import asyncio
 import logging
@@ -16,10 +16,12 @@ from tailrace.gateway.accounts.limits.cluster import SECONDS_BETWEEN_REPORTS, Cl
 from tailrace.gateway.captures.store import CaptureStore
 from tailrace.gateway.ledger.old_records import OldRecords
 from tailrace.gateway.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WRITERS, add_to_totals, any_due_for_totals
+from tailrace.gateway.server.spike_alerts import SECONDS_BETWEEN_CHECKS, SpikeAlerts
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.streams.log import StreamLog
+from tailrace.gateway.telemetry.metrics import Metrics
 
 _SECONDS_TO_FINISH = 2
 
@@ -38,8 +40,11 @@ def storage_jobs(
     captures: CaptureStore,
     streams: StreamLog,
     cluster_limits: ClusterLimits | None,
+    metrics: Metrics,
 ) -> Iterator[Job]:
-    yield Job(partial(_update_totals, store, configuration))
+    spikes = SpikeAlerts(store, configuration, metrics)
+    yield Job(partial(_update_totals, store, configuration, spikes))
+    yield Job(spikes.check, lambda: SECONDS_BETWEEN_CHECKS)
     yield Job(OldRecords(store).fill_some)
     yield Job(captures.delete_expired)
     yield Job(streams.delete_expired, streams.sweep_interval)
@@ -81,14 +86,16 @@ async def _repeat(job: Job, stopping: asyncio.Event) -> None:
             await asyncio.wait_for(stopping.wait(), SECONDS_FOR_OTHER_WRITERS if more else job.interval())
 
 
-async def _update_totals(store: Store, configuration: Current[Configuration]) -> bool:
-    def add(connection: sa.Connection) -> bool:
+async def _update_totals(store: Store, configuration: Current[Configuration], spikes: SpikeAlerts) -> bool:
+    def add(connection: sa.Connection) -> list[int]:
         added = add_to_totals(connection)
         if configuration.now.settings.budget_webhook:
             alerts.raise_alerts(connection, added)
-        return len(added) == RECORDS_AT_ONCE
+        return [seat_id for seat_id, _ in added]
 
-    return await store.read(any_due_for_totals) and await store.write(add)
+    seat_ids = await store.write(add) if await store.read(any_due_for_totals) else []
+    spikes.note_spending(seat_ids)
+    return len(seat_ids) == RECORDS_AT_ONCE
 
 
 async def _deliver_alert(store: Store, configuration: Current[Configuration]) -> bool:

@@ -29,6 +29,8 @@ from tailrace.recovery.policy import Mode
 
 _REQUESTS, _DAYS, _KEPT_AT_TODAY = 300, 30, 25
 _AT_ONCE = 150
+# So many questions in each of the last two weeks. In the second, a clock in the system prompt breaks the cache.
+_QUESTIONS, _MANUAL_TOKENS, _WITH_CLOCK = 10, 40_000, "sample-support-chat"
 _SECONDS = 30
 _FILLER = "Some words that stand in for a long conversation. "
 
@@ -102,7 +104,11 @@ async def add_samples(store: Store, url: str) -> None:
     _gateway_log.addFilter(_is_an_error)
     try:
         if keys := await store.write(_keys_if_due):
-            await store.write(partial(_spread_over_the_past, await _send_all(url, keys)))
+            # This calls our own socket, whose certificate need not name its address.
+            connector = aiohttp.TCPConnector(limit=0, ssl=False)
+            async with asyncio.timeout(_SECONDS), aiohttp.ClientSession(connector=connector) as session:
+                sent = await asyncio.gather(_send_all(session, url, keys), _break_a_cache(session, url, keys))
+            await store.write(partial(_spread_over_the_past, *sent))
     except (aiohttp.ClientError, TimeoutError, StoreError) as error:
         _log.warning("the demo has no sample history: %r", error)
     finally:
@@ -126,7 +132,7 @@ def _keys_if_due(connection: sa.Connection) -> dict[str, str]:
     return keys
 
 
-async def _send_all(url: str, keys: dict[str, str]) -> list[str]:
+async def _send_all(session: aiohttp.ClientSession, url: str, keys: dict[str, str]) -> list[str]:
     """Returns the requests' ids."""
     rng, slots = random.Random(1), asyncio.Semaphore(_AT_ONCE)
     names = rng.choices(list(_USERS), [user.share for user in _USERS.values()], k=_REQUESTS)
@@ -144,20 +150,37 @@ async def _send_all(url: str, keys: dict[str, str]) -> list[str]:
             await (response.content.readany() if case is _CALLER_LEAVES else response.read())
             return response.headers.get(REQUEST_ID, "")
 
-    # This calls our own socket, whose certificate need not name its address.
-    connector = aiohttp.TCPConnector(limit=0, ssl=False)
-    async with asyncio.timeout(_SECONDS), aiohttp.ClientSession(connector=connector) as session:
-        return await asyncio.gather(*(send(n, name, random.Random(n)) for n, name in enumerate(names)))
+    return await asyncio.gather(*(send(n, name, random.Random(n)) for n, name in enumerate(names)))
 
 
-def _spread_over_the_past(request_ids: list[str], connection: sa.Connection) -> None:
+async def _break_a_cache(session: aiohttp.ClientSession, url: str, keys: dict[str, str]) -> list[str]:
+    """Returns the requests' ids, oldest first."""
+    headers = {"x-api-key": keys[_WITH_CLOCK], VERSION: FIRST_VERSION}
+    headers |= Attribution("wayne-enterprises", {"feature": "manual"}).headers()
+    manual, request_ids = {"type": "text", "text": _FILLER * (_MANUAL_TOKENS * 4 // len(_FILLER))}, []
+    for number in range(2 * _QUESTIONS):
+        ending = f"It is 09:{number}:00." if number >= _QUESTIONS else "It is 09:00:00."
+        system = [manual, {"type": "text", "text": ending, "cache_control": {"type": "ephemeral"}}]
+        question = {"role": "user", "content": f"[words:20] What does page {number} say?"}
+        body = {"model": _SONNET, "max_tokens": 1024, "system": system, "messages": [question]}
+        async with session.post(url + MESSAGES, json=body, headers=headers) as response:
+            await response.read()
+            request_ids.append(response.headers.get(REQUEST_ID, ""))
+    return request_ids
+
+
+def _spread_over_the_past(request_ids: list[str], in_order: list[str], connection: sa.Connection) -> None:
     rng, now = random.Random(2), datetime.now(UTC)
     days = [now - back * DAY for back in range(_DAYS)]
     # Use grows, and weekends are quiet.
     weights = [(1.6 - back / _DAYS) * (0.35 if day.weekday() > 4 else 1) for back, day in enumerate(days)]
-    take_out_of_totals(connection, request_ids)
-    for request_id in request_ids[_KEPT_AT_TODAY:]:
-        when = rng.choices(days, weights)[0] - timedelta(hours=rng.uniform(0, 8))
+    times = {
+        request_id: rng.choices(days, weights)[0] - timedelta(hours=rng.uniform(0, 8))
+        for request_id in request_ids[_KEPT_AT_TODAY:]
+    }
+    times |= {one: now - 7 * DAY * (back + 0.5) / _QUESTIONS for back, one in enumerate(reversed(in_order))}
+    take_out_of_totals(connection, [*times])
+    for request_id, when in times.items():
         connection.execute(requests.update().where(requests.c.id == request_id).values(created_at=when))
     for name, user in _USERS.items():
         change_seat(AdminTransaction("demo", connection), name, {"budget_usd": user.budget})

@@ -17,6 +17,8 @@ from tailrace.config.values import (
     BaseURL,
     DatabaseURL,
     DiskSize,
+    Dollars,
+    Factor,
     Multiplier,
     PathPrefix,
     RedisURL,
@@ -36,6 +38,7 @@ from tailrace.recovery.shared.retry_budget import RETRIES_PER_MINUTE
 
 CLAUDE_API = BaseURL(PLATFORMS["anthropic"].url)
 _LIST_PRICE = Multiplier("1")
+_THREE_TIMES, _TEN_DOLLARS = Factor("3"), Dollars("10")
 _NO_PREFIX = PathPrefix()
 _POLICY_SETTINGS = [field.name for field in fields(Policy) if field.name not in ("mode", "rewind", "user_turn")]
 
@@ -98,6 +101,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     refuse_unknown_objects: bool = False
     budget_wait: Seconds = Seconds(10)
     budget_webhook: WebhookURL | None = None
+    spike_alerts: bool = True
+    spike_factor: Factor = _THREE_TIMES
+    spike_floor_usd: Dollars = _TEN_DOLLARS
     sso_issuer: IssuerURL | None = None
     sso_client_id: Name | None = None
     sso_client_secret: str | None = None

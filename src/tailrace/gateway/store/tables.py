@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tailrace.protocol.message.usage import Tokens
 
-REVISION = "0018"
+REVISION = "0019"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """These columns hold exact decimals as text. They are null in a record from before requests were priced."""
@@ -233,6 +233,29 @@ TOTALS = totals, session_totals, tag_totals, end_user_totals
 for _table in (totals, session_totals, tag_totals):
     sa.Index(f"ix_{_table.name}_day", _table.c.day)
 sa.Index("ix_totals_of_team", totals.c.team_id, totals.c.day)
+
+
+def _counts_and_costs(name: str, groups: tuple[str, ...], *more: sa.Column[Any]) -> sa.Table:
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("day", sa.Date, primary_key=True),
+        *(sa.Column(group, sa.Integer if group.endswith("_id") else sa.Text, primary_key=True) for group in groups),
+        sa.Column("count", sa.BigInteger, nullable=False),
+        sa.Column("cost_usd", sa.Text, nullable=False),
+        *more,
+        sqlite_with_rowid=False,
+    )
+
+
+item_totals = _counts_and_costs("item_totals", ("seat_id", "team_id", "model", "item", "multipliers"))
+"""What the totalled records' costs are made of. `ledger/causes/tally.py` lists the items."""
+miss_totals = _counts_and_costs(
+    "miss_totals",
+    ("seat_id", "team_id", "reason", "at"),
+    sa.Column("tokens", sa.BigInteger, nullable=False),
+    sa.Column("example", sa.Text, nullable=False),
+)
 
 prunings = sa.Table("prunings", metadata, sa.Column("before", UTCDateTime, nullable=False))
 

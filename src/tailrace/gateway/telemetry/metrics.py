@@ -83,6 +83,7 @@ class Metrics:
         self._miss_spend = counter("cache_miss_spend_usd", "What misses cost over hits.", "model", "reason")
         self._seat_requests = counter("seat_requests", "Settled requests of a seat.", "seat", "outcome")
         self._seat_spend = counter("seat_spend_usd", "What a seat spent.", "seat")
+        self._spikes = counter("spending_spikes", "Days on which a seat spent far more than usual.", "seat")
         self._first_token = histogram("time_to_first_token", "From arrival to the first token.", _WAITS, "model")
         self._duration = histogram("request_duration", "From arrival to the end.", _DURATIONS, "model")
         self._gap = histogram("longest_gap", "An attempt's longest pause after its first token.", _WAITS, "upstream")
@@ -99,6 +100,9 @@ class Metrics:
         self._needing_restart = gauge("settings_needing_restart", "Changed settings that wait for a restart.")
         self._sign_on_checks = counter("sign_on_checks", "Checks of people with the sign-on provider.", "result")
         self._health = [(prometheus.Gauge(name, text, registry=registry), read) for name, text, read in _HEALTH_GAUGES]
+
+    def count_spike(self, seat: str) -> None:
+        self._spikes.labels(self._seat_label(seat)).inc()
 
     def count(self, record: Record) -> None:
         sent = record.attempts[-1].model if record.attempts else None

@@ -1,4 +1,4 @@
-"""Alerts that 80% or 100% of a budget is spent. Each is stored once, and is due until it is delivered."""
+"""Alerts, such as that 80% or 100% of a budget is spent. Each is stored once, and is due until it is delivered."""
 
 import html
 from collections.abc import Collection
@@ -35,11 +35,25 @@ def raise_alerts(connection: sa.Connection, added: Collection[tuple[int, int | N
         spending = read_spending(connection, spender)
         for percent in _PERCENTAGES:
             if (budget := spending.limits.budget) and spending.spent * 100 >= budget * percent:
-                body = _body(spending, percent)
-                new = insert_into(alerts, connection.dialect.name).values(
-                    id=body["id"], body=body, tries=0, due_at=datetime.now(UTC)
-                )
-                connection.execute(new.on_conflict_do_nothing())
+                store(connection, _body(spending, percent))
+
+
+def id_for(occasion: str) -> str:
+    return f"alert_{digest_of(occasion)[:24]}"
+
+
+def is_stored(connection: sa.Connection, alert_id: str) -> bool:
+    return connection.scalar(sa.select(alerts.c.id).where(alerts.c.id == alert_id)) is not None
+
+
+def store(connection: sa.Connection, body: dict[str, Any], *, deliver: bool = True) -> bool:
+    """Return whether it is new."""
+    # Slack shows this field, and would act on `<!channel>`.
+    escaped = body | {"text": html.escape(body["text"], quote=False)}
+    new = insert_into(alerts, connection.dialect.name).values(
+        id=body["id"], body=escaped, tries=0, due_at=datetime.now(UTC) if deliver else None
+    )
+    return connection.scalar(new.on_conflict_do_nothing().returning(alerts.c.id)) is not None
 
 
 def next_due(connection: sa.Connection) -> Alert | None:
@@ -81,7 +95,7 @@ def _body(spending: Spending, percent: int) -> dict[str, Any]:
         f"{limits.period}: {for_people(spending.spent)} is spent. It resets at {spending.resets_at:%Y-%m-%d %H:%M} UTC."
     )
     return {
-        "id": f"alert_{digest_of(occasion)[:24]}",
+        "id": id_for(occasion),
         "type": "budget_threshold",
         "level": level,
         "seat": spending.name if level is Level.SEAT else None,
@@ -91,6 +105,5 @@ def _body(spending: Spending, percent: int) -> dict[str, Any]:
         "spent_usd": exact(spending.spent),
         "period": limits.period,
         "resets_at": msgspec.to_builtins(spending.resets_at),
-        # Slack shows this field, and would act on `<!channel>`.
-        "text": html.escape(text, quote=False),
+        "text": text,
     }

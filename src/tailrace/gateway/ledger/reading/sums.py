@@ -37,20 +37,30 @@ def rows_to_sum(
             "seat, team, day and month; start the period on that day or later"
         )
     selection, measures = covered_by_reports(connection, selection), list(measures)
-    days = replace(
-        selection,
-        since=selection.since and midnight_after(selection.since),
-        until=selection.until and midnight_before(selection.until),
-    )
-    records = _records(selection, groups, measures, end_users)
-    if table is None or (days.since and days.until and days.since >= days.until):
+    records, days = _records(selection, groups, measures, end_users), whole_days_in(selection)
+    if table is None or days is None:
         return records.where(*selection.times()).subquery()
-    parts = [records.where(UNTOTALLED, *days.times()), _whole_days(table, days, groups, measures, end_users)]
-    if selection.since != days.since:
-        parts.append(records.where(*replace(selection, until=days.since).times()))
-    if selection.until != days.until:
-        parts.append(records.where(*replace(selection, since=days.until).times()))
-    return sa.union_all(*parts).subquery()
+    return sa.union_all(
+        records.where(UNTOTALLED, *days.times()),
+        _whole_days(table, days, groups, measures, end_users),
+        *(records.where(*part.times()) for part in parts_of_days(selection)),
+    ).subquery()
+
+
+def whole_days_in(selection: Selection) -> Selection | None:
+    since, until = (
+        selection.since and midnight_after(selection.since),
+        selection.until and midnight_before(selection.until),
+    )
+    return None if since and until and since >= until else replace(selection, since=since, until=until)
+
+
+def parts_of_days(selection: Selection) -> list[Selection]:
+    """Return what `whole_days_in` leaves out."""
+    if not (days := whole_days_in(selection)):
+        return [selection]
+    ends = replace(selection, until=days.since), replace(selection, since=days.until)
+    return [part for part in ends if part.since != part.until]
 
 
 def covered_by_reports(connection: sa.Connection, selection: Selection) -> Selection:
@@ -86,9 +96,9 @@ def _whole_days(
     table: sa.Table, days: Selection, groups: Sequence[str], measures: list[str], end_users: Sequence[str] | None
 ) -> _Select:
     columns = {"month": month_of(table.c.day), **dict(table.c.items())}
-    conditions = [*_narrowed(columns, days, end_users), *_within(table, days)]
+    conditions = [*_narrowed(columns, days, end_users), *days_within(table, days)]
     if table is end_user_totals:
-        months = sa.select(month_of(totals.c.day)).where(*_within(totals, days))
+        months = sa.select(month_of(totals.c.day)).where(*days_within(totals, days))
         conditions.append(table.c.month.in_(months))
         if {*groups} <= {*_END_USERS_FIRST}:
             sums = (sum_of(value.name, value.element) for value in _labelled(columns, measures))
@@ -111,7 +121,7 @@ def _narrowed(
         yield columns["end_user"].in_(end_users)
 
 
-def _within(table: sa.Table, days: Selection) -> Iterator[sa.ColumnElement[bool]]:
+def days_within(table: sa.Table, days: Selection) -> Iterator[sa.ColumnElement[bool]]:
     if days.since:
         yield table.c.day >= days.since.date()
     if days.until:
