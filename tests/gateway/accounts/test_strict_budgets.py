@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 from contextlib import contextmanager, nullcontext
 from decimal import Decimal
 
@@ -24,7 +25,7 @@ from tests.support.gateway.budgets import (
     release_until,
     waiting_on,
 )
-from tests.support.gateway.process import QUESTION
+from tests.support.gateway.process import QUESTION, Gateway
 from tests.support.gateway.resumable import RESUMABLE
 from tests.support.programs import wait_until
 
@@ -97,7 +98,9 @@ def about(block):
         ({"inference_geo": "us"}, "1.10"),
         ({"fallbacks": [{"model": "claude-opus-5"}]}, "3.50"),
         ({"tools": [{"name": "look", "input_schema": {"type": "object", "properties": {"url": {}}}}]}, "1.01"),
+        ({"max_tokens": 1, "fallbacks": [{"model": "claude-opus-5", "max_tokens": 100_000, "speed": "fast"}]}, "7.00"),
         (about(IMAGE), "1.01"),
+        (about({"type": "document", "source": {"type": "text", "data": "A" * 100_000}}), "1.21"),
         (about(PDF), "3.00"),
         (about(LINKED), "3.00"),
         ({"max_tokens": 10**30}, "10.00"),
@@ -252,3 +255,15 @@ def test_a_further_attempt_stops_waiting_when_its_stream_is_cancelled(admin, pat
     assert (seat.get(f"requests/{live.id}")["outcome"], waiting_on(admin)) == ("cancelled", 0)
     assert seat.usage("spent_usd", "running") == ("0.5", 1)
     upstream.release()
+
+
+def test_past_the_longest_line_a_request_is_refused_at_once(tmp_path, upstream, pool):
+    shorter_line = "from tailrace.gateway.accounts.limits import admission; admission.MOST_WAITING = 2"
+    command = [sys.executable, "-c", f"{shorter_line}; from tailrace.cli import main; main()"]
+    with Gateway(tmp_path, upstream.url, command=command, budget_wait=100) as gateway:
+        admin = Admin(gateway)
+        seat = admin.seat(budget_usd="1.5")
+        answers = [pool.running(seat, **A_DOLLAR), *(pool.in_line(admin, seat, **A_DOLLAR) for _ in range(2))]
+        assert seat.ask(**A_DOLLAR).status == 429
+        upstream.release()
+        assert [answer.result().status for answer in answers] == [200] * 3

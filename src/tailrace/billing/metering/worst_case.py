@@ -20,16 +20,16 @@ _URL_SOURCE = re.compile(rb'"type"\s*:\s*"url"')
 
 
 def most_output_of(body: RequestBody) -> int:
-    return min(max(body.max_tokens or 0, 0), MOST_OUTPUT)
+    """A fallback may have a `max_tokens` of its own."""
+    asked = [body.max_tokens, *(fallback.get("max_tokens") for fallback in body.objects("fallbacks"))]
+    return int(min(max([0, *(count for count in asked if isinstance(count, int | float))]), MOST_OUTPUT))
 
 
 def worst_case(body: RequestBody) -> Billable:
     """All of `max_tokens`, after the longest prompt at the dearest rate that it asks for. Server tools come on top."""
-    usage = Usage(
-        output_tokens=most_output_of(body),
-        speed=str(body.value("speed")),
-        inference_geo=str(body.value("inference_geo")),
-    )
+    speeds = [body.value("speed"), *(fallback.get("speed") for fallback in body.objects("fallbacks"))]
+    usage = Usage(speed="fast" if "fast" in speeds else None, inference_geo=str(body.value("inference_geo")))
+    usage.output_tokens = most_output_of(body)
     prompt = _longest_prompt(body)
     if body.may_spell(b'"cache_control"'):
         lifetime = "1h" if body.contains(b'"1h"') else "5m"
@@ -42,8 +42,11 @@ def worst_case(body: RequestBody) -> Billable:
 def _longest_prompt(body: RequestBody) -> int:
     if _hides_its_size(body):
         return _LARGEST_WINDOW
-    # No token is shorter than a byte.
     text, images = text_and_attachments(body)
+    if images and images > body.data.count(b'"image/'):
+        # Some of that base64 is not an image, so the model may read it as text.
+        text = len(body.data)
+    # No token is shorter than a byte.
     return min(text + images * _TOKENS_PER_IMAGE + body.has("tools") * _TOKENS_FOR_TOOLS, _LARGEST_WINDOW)
 
 

@@ -89,7 +89,8 @@ class Admission:
         has_waited = False
         try:
             while isinstance(verdict := await decide(), NoRoom):
-                if monotonic() >= deadline or (not has_waited and len(verdict.account.line) > MOST_WAITING):
+                is_new = not (has_waited or claim.hold)
+                if monotonic() >= deadline or (is_new and len(verdict.account.line) > MOST_WAITING):
                     return verdict.refusal
                 if not has_waited:
                     has_waited, self.waiting = True, self.waiting + 1
