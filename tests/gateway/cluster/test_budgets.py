@@ -23,6 +23,7 @@ from tests.support.gateway.budgets import (
     waiting_on,
 )
 from tests.support.gateway.cluster import nodes
+from tests.support.gateway.process import Gateway
 from tests.support.gateway.resumable import RESUMABLE
 from tests.support.outside.servers import Valkey
 from tests.support.programs import wait_until
@@ -156,3 +157,22 @@ def test_a_stream_that_is_taken_over_still_counts_against_its_team_and_its_end_u
         wait_until(lambda: seat.get(f"requests/{live.id}")["outcome"] == "recovered")
         assert budget_of(seat, "team")["spent_usd"] == seat.get(f"requests/{live.id}")["cost_usd"]
         assert code_in(seat.ask(headers=ana).body) == "end_user_budget"
+
+
+def test_without_valkey_an_answer_is_still_recovered_and_a_new_request_is_refused(tmp_path, upstream, postgresql):
+    with (
+        Valkey() as valkey,
+        Gateway(tmp_path, upstream.url, database_url=postgresql.new_database(), redis_url=valkey.url) as gateway,
+        callers(upstream) as pool,
+    ):
+        admin = Admin(gateway)
+        seat = admin.seat(team=new_team(admin, budget_usd="5"))
+        answer = pool.running(seat, cut_after(0.5), mode="safe", **A_DOLLAR)
+        upstream.queue(costing("1"))
+        valkey.stop()
+        upstream.release()
+        assert (answer.result().record["outcome"], seat.ask().status) == ("recovered", 503)
+        valkey.start()
+        wait_until(lambda: seat.ask(max_tokens=0).status == 200)
+        budget = budget_of(seat, "team")
+        assert (Decimal(budget["spent_usd"]), budget["held_usd"]) == (cost_of(admin, [seat]), "0")

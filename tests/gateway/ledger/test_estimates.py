@@ -53,7 +53,7 @@ def test_bytes_count_as_tokens_of_the_model_that_reads_them(gateway, upstream, r
 @pytest.mark.parametrize(("model", "held"), [(OLD, "0.00105"), (NEW, "0.00225")])
 def test_a_budget_holds_the_prompt_by_its_models_tokens(admin, upstream, model, held):
     """300 x 3 + 10 x 15, and 400 x 5 + 10 x 25."""
-    seat = admin.seat(budget_usd="1")
+    seat = admin.seat(budget_usd="1", budget_rule="loose")
     upstream.queue(Reply(body=start(model=model, usage=None) + ANSWER.replace(b"x" * 120, b"x"), fault="stall@3"))
     with seat.open(content=asking(model=model, max_tokens=10)):
         assert seat.usage("held_usd") == (held,)

@@ -434,7 +434,7 @@ def test_seats_are_capped_and_neither_a_bad_record_nor_a_hanging_database_stops_
             for number in range(1, 250):
                 telemetry.report(settled_record(f"seat-{number}", model="us.anthropic.claude-sonnet-5"), None)
             app, released = web.Application(), threading.Event()
-            app.add_routes(telemetry.routes(store, lambda: NodeHealth(1, 2, 3, False, True, False), RateLimits()))
+            app.add_routes(telemetry.routes(store, lambda: NodeHealth(1, 4, 2, 3, False, True, False), RateLimits()))
             async with InProcessClient(InProcessServer(app), headers=headers, raise_for_status=True) as client:
                 await client.get("/metrics")
                 hanging = asyncio.create_task(store.read(lambda _: released.wait(60)))
@@ -447,5 +447,5 @@ def test_seats_are_capped_and_neither_a_bad_record_nor_a_hanging_database_stops_
         found = asyncio.run(report(store))
     assert (len(found.values_of("seat")), found.total("tailrace_seat_requests_total", seat="other")) == (201, 50)
     assert found.total("tailrace_requests_total", model="claude-sonnet-5") == 249
-    assert [found.total(name) for name in HEALTH_GAUGES] == [1, 2, 3, 0, 1, 0]
+    assert [found.total(name) for name in HEALTH_GAUGES] == [1, 4, 2, 3, 0, 1, 0]
     assert "trq_1 could not be reported" in caplog.messages
