@@ -8,6 +8,7 @@ import statistics
 import sys
 import tempfile
 from itertools import count
+from operator import truediv
 from pathlib import Path
 
 import uvloop
@@ -63,18 +64,21 @@ WORKLOADS = {
     "new-string": ("One large string, new each time", each(lambda: about(f"{next(_serial)} {CODE}")), 250_000),
     "agent": ("An agent's next turn, of about 440 messages", conversation, 250_000),
     "new-agent": ("440 messages that the node has not seen", each(lambda: agent_turn(next(_serial), 220)), 250_000),
+    "short": ("A short request with cache_control", each(lambda: about(CODE[:6000])), 1500),
     "unmarked": ("250 messages, repeated without cache_control", each(lambda: loads.body_of(10**6)), 0),
 }
 
 
 async def medians(upstream, relay, admin, bodies, cached):
+    """Of the seconds with it off, of those with it on, and of their ratio for each body."""
     spent = {"false": [], "true": []}
     for start in range(0, len(bodies), AT_A_TIME):
         for setting in sorted(spent, reverse=start % 2 == 1):
             (relay.gateway.home / "tailrace.toml").write_text(f"cache_diagnosis = {setting}")
             admin.call("POST", "reload")
             spent[setting] += await loads.cpu_for_each(upstream, relay, bodies[start : start + AT_A_TIME], cached)
-    return [statistics.median(seconds) for seconds in spent.values()]
+    off, on = spent.values()
+    return [statistics.median(figures) for figures in (off, on, map(truediv, on, off))]
 
 
 async def measure(upstream, relay, names):
@@ -82,12 +86,12 @@ async def measure(upstream, relay, names):
     for name in names:
         title, make_bodies, cached = WORKLOADS[name]
         rounds = [await medians(upstream, relay, admin, bodies := make_bodies(), cached) for _ in range(ROUNDS)]
-        without, with_it = (statistics.median(side) * 1000 for side in zip(*rounds, strict=True))
-        ratios = sorted(one / other for other, one in rounds)
+        off, on, ratios = map(sorted, zip(*rounds, strict=True))
+        without, with_it = (statistics.median(seconds) * 1000 for seconds in (off, on))
         verdict = "met" if (ratio := statistics.median(ratios)) <= TARGET else "MISSED"
         print(
-            f"{title}, {len(bodies[-1]) / 1e6:.2f} MB: {without:.2f} ms off, {with_it:.2f} ms on, "
-            f"{ratio:.2f} x ({ratios[0]:.2f} to {ratios[-1]:.2f}); the target of {TARGET} is {verdict}",
+            f"{title}, {len(bodies[-1]) // 1000:,} KB: {without:.2f} ms off, {with_it:.2f} ms on, "
+            f"{ratio:.2f} x ({ratios[0]:.2f} to {ratios[-1]:.2f}); {TARGET} is {verdict}",
             flush=True,
         )
 

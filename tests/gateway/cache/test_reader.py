@@ -61,10 +61,13 @@ def test_a_long_string_is_not_parsed_but_every_part_of_it_counts(unit):
 
 def test_a_conversations_next_turn_parses_only_its_end(monkeypatch):
     messages, known, parsed = [{"role": "user", "content": f"{n} " * 500} for n in range(300)], BlockReader(), []
-    read(messages[:-2], known)
+    read(messages[:200], known)
     monkeypatch.setattr(reader, "loads", lambda item: parsed.append(item) or json.loads(item))
-    assert read(messages, known).length == 300
-    assert 2 <= len(parsed) <= 11
+    for count in range(202, 301, 2):
+        parsed.clear()
+        blocks = read(messages[:count], known)
+        assert 2 <= len(parsed) <= 5
+    assert blocks == read(messages)
 
 
 def test_another_secret_or_seat_gives_other_hashes():

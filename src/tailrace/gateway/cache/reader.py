@@ -2,11 +2,13 @@
 
 Parsing a megabyte costs as much as all else that the gateway does with it, but hashing it costs a fiftieth of that.
 So the raw bytes are hashed a chunk at a time, and the blocks that end in a chunk are kept under the hash of all the
-bytes up to the chunk's end. A conversation's next turn begins with the same bytes, and finds them.
+bytes up to the chunk's end. A conversation's next turn begins with the same bytes, and finds them. Chunks are large,
+which makes them few, except in the last large one, where the next turn will differ.
 """
 
 import asyncio
 from collections import OrderedDict, defaultdict
+from itertools import groupby
 from typing import NamedTuple
 
 import stringzilla
@@ -19,7 +21,7 @@ from tailrace.protocol.wire.strict_json import loads
 
 MOST_BLOCKS = 20_000
 
-_CHUNK = 8 * 1024
+_LARGE_CHUNK, _CHUNK = 64 * 1024, 4 * 1024
 _MOST_PARSED_ON_THE_LOOP = 128 * 1024
 _MOST_BYTES_KEPT = 8 * 1024 * 1024
 
@@ -40,6 +42,28 @@ class _Run(NamedTuple):
 _NO_RUN = _Run(0, 0, 0, Blocks())
 
 
+class _Chunks:
+    """A chunk's key is a hash of all the bytes up to its end."""
+
+    def __init__(self, data: memoryview, seed: int) -> None:
+        self._data, self._seed = data, seed
+        self.large_keys = _chained(data[: len(data) - len(data) % _LARGE_CHUNK], _LARGE_CHUNK, seed)
+        self._last_keys = self._small_keys(len(self.large_keys))
+
+    def small_keys_after(self, end: int) -> list[int]:
+        """Return the keys within the first large chunk that begins at or after that offset, and within the last."""
+        large = -(-end // _LARGE_CHUNK)
+        return (self._small_keys(large) if large < len(self.large_keys) else []) + self._last_keys
+
+    def key_for(self, run: _Run) -> int:
+        large, offset = divmod(run.end - 1, _LARGE_CHUNK)
+        return self.large_keys[large] if large < len(self.large_keys) else self._last_keys[offset // _CHUNK]
+
+    def _small_keys(self, large: int) -> list[int]:
+        seed = self.large_keys[large - 1] if large else self._seed
+        return _chained(self._data[large * _LARGE_CHUNK :][:_LARGE_CHUNK], _CHUNK, seed)
+
+
 class BlockReader:
     def __init__(self) -> None:
         self._runs: OrderedDict[int, _Run] = OrderedDict()
@@ -47,24 +71,28 @@ class BlockReader:
 
     async def read(self, raw: Raw, level: Level, hasher: Hasher) -> Blocks:
         """Raise ValueError if the field has the wrong type, or too many blocks."""
-        data, key = memoryview(raw), stringzilla.hash(level, hasher.seed)
-        keys = [key := stringzilla.hash(data[at : at + _CHUNK], key) for at in range(0, len(data), _CHUNK)]
-        runs = [last := _NO_RUN]
+        data, runs = memoryview(raw), [_NO_RUN]
+        chunks = _Chunks(data, stringzilla.hash(level, hasher.seed))
+        self._recall(chunks.large_keys, runs)
+        settled = len(runs)
+        self._recall(chunks.small_keys_after(runs[-1].end), runs)
+        if (known := runs[-1]).end != len(data) - 1:
+            rest = shortened(data[known.end :], hasher)
+            if len(rest) > _MOST_PARSED_ON_THE_LOOP:
+                runs += await asyncio.to_thread(_parse, rest, known, level, hasher)
+            else:
+                runs += _parse(rest, known, level, hasher)
+            if bytes(data[:1]) == b"[":
+                self._keep({key: _joined(list(some)) for key, some in groupby(runs[settled:], chunks.key_for)})
+        return Blocks.joined([run.blocks for run in runs])
+
+    def _recall(self, keys: list[int], runs: list[_Run]) -> None:
+        """Add the runs that are kept under these keys, as long as each begins where the last one ends."""
         for key in filter(self._runs.__contains__, keys):
-            if (run := self._runs[key]).start != last.end:
+            if (run := self._runs[key]).start != runs[-1].end:
                 break
             self._runs.move_to_end(key)
-            runs.append(last := run)
-        if last.end != len(data) - 1:
-            rest = shortened(data[last.end :], hasher)
-            if len(rest) > _MOST_PARSED_ON_THE_LOOP:
-                new = await asyncio.to_thread(_parse, rest, last, level, hasher)
-            else:
-                new = _parse(rest, last, level, hasher)
-            runs += new
-            if bytes(data[:1]) == b"[":
-                self._keep({keys[(run.end - 1) // _CHUNK]: run for run in new})
-        return Blocks.joined([run.blocks for run in runs])
+            runs.append(run)
 
     def _keep(self, runs: dict[int, _Run]) -> None:
         for key, run in runs.items():
@@ -73,6 +101,16 @@ class BlockReader:
                 self._memory += run.memory
         while self._memory > _MOST_BYTES_KEPT:
             self._memory -= self._runs.popitem(last=False)[1].memory
+
+
+def _chained(data: memoryview, size: int, key: int) -> list[int]:
+    return [key := stringzilla.hash(data[at : at + size], key) for at in range(0, len(data), size)]
+
+
+def _joined(runs: list[_Run]) -> _Run:
+    if len(runs) == 1:
+        return runs[0]
+    return runs[-1]._replace(start=runs[0].start, blocks=Blocks.joined([run.blocks for run in runs]))
 
 
 def _parse(rest: bytes, known: _Run, level: Level, hasher: Hasher) -> list[_Run]:
