@@ -87,6 +87,7 @@ def compare_reports(empty, full):
         "until": f"{first + timedelta(days=DAYS - 1, hours=23)}",
     }
     process = psutil.Process(full.gateway.process.pid)
+    full.gateway.http.timeout = 600
 
     def measure(path, query):
         before, elapsed = (
