@@ -244,3 +244,16 @@ def test_an_erased_name_is_nowhere_and_a_request_that_was_running_does_not_bring
         assert admin.call("POST", "end-users/erase", {"end_user": name})["kept_as"] is None
         assert run_tailrace("erase-end-user", name, home=tmp_path).returncode == 1
     assert (name.encode() in files(), name in gateway.log) == (False, False)
+
+
+def test_a_request_that_failed_over_costs_each_upstream_what_was_spent_there(tmp_path, upstream):
+    tables = (f"[[upstreams]]\nname = '{name}'\nplatform = 'anthropic'\nbase_url = '{upstream.url}'\n" for name in "ab")
+    (tmp_path / "tailrace.toml").write_text("".join(tables))
+    upstream.queue(Reply(body=HELLO, fault="error=overloaded_error@3"), costing("0.1"))
+    with Gateway(tmp_path, retry_delay=0.001) as gateway:
+        first, _ = gateway.ask(mode="atomic").record["attempts"]
+        rows = gateway.command("usage", "--by", "upstream")
+    assert [(row["upstream"], row["requests"], row["cost_usd"], row["recovery_cost_usd"]) for row in rows] == [
+        ("a", 0, first["cost_usd"], first["cost_usd"]),
+        ("b", 1, "0.1", "0"),
+    ]
