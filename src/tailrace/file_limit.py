@@ -51,6 +51,10 @@ class DescriptorMonitor:
             self.check()
 
 
+def is_short_of_descriptors() -> bool:
+    return _shortage() is not None
+
+
 def _shortage() -> str | None:
     """If descriptors are running out, returns the cause and the remedy."""
     if sys.platform == "win32":

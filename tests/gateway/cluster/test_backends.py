@@ -17,7 +17,7 @@ from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.leases import leases_in
 from tailrace.gateway.store.valkey import Valkey
-from tailrace.gateway.streams.backend import Batch, StreamIdentity
+from tailrace.gateway.streams.backend import UNKNOWN_SEAT, Batch, StreamIdentity
 from tailrace.gateway.streams.sql_backend import SQLBackend
 from tailrace.gateway.streams.valkey_backend import ValkeyBackend
 from tests.support.programs import wait_until
@@ -119,6 +119,18 @@ async def test_valkey_keeps_no_digest_of_an_expired_streams_prompt(valkey, serve
             1,
             None,
         )
+
+
+async def test_valkey_counts_an_earlier_releases_streams_and_is_not_misled_by_its_sweeps(valkey, server):
+    async with on_valkey(valkey) as (node, expiring):
+        keeping = ValkeyBackend(node, lambda: 600)
+        server.zadd(f"{node.prefix}ended", {"trq_old 500": server.time()[0]})
+        server.set(f"{node.prefix}ended_size", 500)
+        await keeping.append([last := event(await keeping.create(IDENTITY, "node-1", b"request"), 1, "complete")])
+        assert await keeping.sweep() == {UNKNOWN_SEAT: 500, 1: len(last.events)}
+        server.zrem(f"{node.prefix}ended", f"{IDENTITY.id} {len(last.events)}")
+        server.decrby(f"{node.prefix}ended_size", len(last.events))
+        assert await expiring.sweep() == {}
 
 
 async def test_a_valkey_that_running_streams_have_filled_takes_their_endings_and_has_room_again(valkey, server):

@@ -33,19 +33,6 @@ WORDS = " ".join(f"w{number}" for number in range(30))
 STOPPED = "The gateway stopped before this answer was finished."
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql", "valkey"])
-def stores(request):
-    """Gives the settings for a new database."""
-
-    def settings():
-        if request.param == "sqlite":
-            return {}
-        valkey = {"redis_url": request.getfixturevalue("valkey").url} if request.param == "valkey" else {}
-        return {"database_url": request.getfixturevalue("postgresql").new_database(), **valkey}
-
-    return settings
-
-
 @pytest.fixture(scope="module")
 def pair(stores, tmp_path_factory, shared_simulator):
     limits = {"stream_retention": 3, "unread_timeout": 1.5, "recovery": "off"}

@@ -24,7 +24,7 @@ class FakeTransport:
 
 
 def test_a_reader_that_falls_behind_is_kept_until_it_has_taken_nothing_for_a_whole_timeout():
-    transport = CallerTransport(socket := FakeTransport())
+    transport = CallerTransport(socket := FakeTransport(), counted=None)
     for _ in range(3 * CHECKS_PER_TIMEOUT):
         transport.write(b"more")
         transport.writelines(iter([b"and", b"more"]))

@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import ssl
+from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
 import httpx2
@@ -12,14 +13,17 @@ import trustme
 from aiohttp import web
 from cryptography.hazmat.primitives import serialization
 
-from tailrace.gateway.http.certificate import listening_context, load_certificate
-from tailrace.gateway.settings.current import Current
+from tailrace.gateway.capacity.node import Capacity
+from tailrace.gateway.http.certificate import load_certificate
+from tailrace.gateway.http.server_connections import listening_with_limits
+from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.load import load_settings
-from tailrace.hosting import listening, new_event_loop
+from tailrace.hosting import new_event_loop
 from tailrace.problems import BadInput
 from tailrace.simulator import Reply
 from tests.support.frames import HELLO, HELLO_CUT, text
 from tests.support.gateway.admin import Admin
+from tests.support.gateway.budgets import metric
 from tests.support.gateway.process import QUESTION, Gateway
 from tests.support.programs import wait_until
 
@@ -41,7 +45,9 @@ def save_certificate(folder, authority=AUTHORITY):
 @pytest.fixture(scope="module")
 def secure(tmp_path_factory, shared_simulator):
     save_certificate(home := tmp_path_factory.mktemp("https"))
-    with Gateway(home, shared_simulator.url, tls_cert="cert.pem", tls_key="key.pem", caller_timeout=1) as running:
+    with Gateway(
+        home, shared_simulator.url, tls_cert="cert.pem", tls_key="key.pem", caller_timeout=1, max_connections=40
+    ) as running:
         running.http.close()
         running.http = httpx2.Client(base_url=running.url, verify=trusting(AUTHORITY), trust_env=False, timeout=30)
         yield running
@@ -77,23 +83,42 @@ def test_a_caller_that_stops_reading_is_dropped(secure, upstream):
 
 
 def test_a_replaced_certificate_serves_new_connections_and_leaves_open_ones(tmp_path):
-    settings, renewed = load_settings(tls_cert=tmp_path / "both.pem"), trustme.CA()
+    settings, renewed = load_settings(tls_cert=tmp_path / "both.pem", port=0), trustme.CA()
     save_certificate(tmp_path)
-    certificate = Current(load_certificate(settings))
+    current = Current(Configuration(settings, None, [], load_certificate(settings)))
 
     async def run():
         async with (
-            listening(web.Application(), "127.0.0.1", 0, tls=listening_context(lambda: certificate.now)) as url,
+            listening_with_limits(web.Application(), current, Capacity(current).connections) as url,
             httpx2.AsyncClient(verify=trusting(AUTHORITY)) as earlier,
             httpx2.AsyncClient(verify=trusting(renewed)) as later,
         ):
             await earlier.get(url)
             save_certificate(tmp_path, renewed)
-            certificate.now = load_certificate(settings)
+            current.now = Configuration(settings, None, [], load_certificate(settings))
             return [(await client.get(url)).status_code for client in (earlier, later)]
 
-    with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        assert runner.run(run()) == [404, 404]
+    for loop_factory in (new_event_loop, asyncio.new_event_loop):
+        save_certificate(tmp_path)
+        current.now = Configuration(settings, None, [], load_certificate(settings))
+        with asyncio.Runner(loop_factory=loop_factory) as runner:
+            assert runner.run(run()) == [404, 404]
+
+
+def test_handshakes_that_never_end_make_way_for_callers_and_then_time_out(secure):
+    def is_closed(connection):
+        with suppress(ConnectionResetError):
+            return connection.recv(1) == b""
+        return True
+
+    admin, address = Admin(secure), ("127.0.0.1", urlsplit(secure.url).port)
+    with ExitStack() as stack:
+        http = stack.enter_context(httpx2.Client(verify=trusting(AUTHORITY), trust_env=False))
+        silent = [stack.enter_context(socket.create_connection(address, timeout=20)) for _ in range(80)]
+        assert http.get(f"{secure.url}/healthz").status_code == 200
+        assert all(map(is_closed, silent))
+    assert metric(admin, secure, "closed_idle_connections_total") > 0
+    wait_until(lambda: metric(admin, secure, "connections") == 1)
 
 
 @pytest.mark.parametrize(

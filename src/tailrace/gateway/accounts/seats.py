@@ -129,6 +129,10 @@ def count_seats(connection: sa.Connection, team: Team) -> int:
     return connection.execute(sa.select(sa.func.count()).where(_NOT_DELETED, seats.c.team_id == team.id)).scalar_one()
 
 
+def has_several_seats(connection: sa.Connection) -> bool:
+    return connection.scalar(sa.select(seats.c.id).where(_NOT_DELETED).offset(1).limit(1)) is not None
+
+
 def seat_names(connection: sa.Connection, limit: int, scope: Scope) -> list[str]:
     query = sa.select(seats.c.name).where(*seats_in(scope))
     return list(connection.scalars(query.order_by(seats.c.folded_name).limit(limit)))

@@ -33,13 +33,14 @@ class TokenPermissions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     models: Annotated[tuple[_Name, ...], msgspec.Meta(min_length=1, max_length=100)] | None = None
     max_tokens: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None
     max_body_size: Annotated[int, msgspec.Meta(ge=1, le=32 * 1024 * 1024)] | None = None
+    max_streams: Annotated[int, msgspec.Meta(ge=1, le=1000)] | None = None
 
     def __post_init__(self) -> None:
         if "start" not in self.scopes:
             if not (self.stream or self.user or self.end_user):
                 raise ValueError("a token to read or cancel needs stream or user")
-            if self.models or self.max_tokens or self.max_body_size:
-                raise ValueError("a token to read or cancel takes no models, max_tokens or max_body_size")
+            if self.models or self.max_tokens or self.max_body_size or self.max_streams:
+                raise ValueError("a token to read or cancel takes no models, max_tokens, max_body_size or max_streams")
         elif len(self.scopes) > 1:
             raise ValueError("start stands alone, and may read and cancel the streams that it starts")
         elif self.stream or not (self.models and self.max_tokens):

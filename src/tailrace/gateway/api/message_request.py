@@ -9,6 +9,7 @@ from aiohttp import web
 from tailrace.gateway.accounts.keys import Key
 from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.accounts.seats import Seat
+from tailrace.gateway.capacity.bodies import BodyRoom
 from tailrace.gateway.http.requests import Limit, read_body
 from tailrace.gateway.settings.schema import Settings
 from tailrace.platforms.call import Call
@@ -45,9 +46,11 @@ class MessageRequest(msgspec.Struct, frozen=True):
     rewind: bool
 
 
-async def read_message_request(request: web.Request, principal: Principal, settings: Settings) -> MessageRequest:
+async def read_message_request(
+    request: web.Request, principal: Principal, settings: Settings, room: BodyRoom
+) -> MessageRequest:
     mode = recovery_mode_for(request, principal.key, settings)
-    sent = RequestBody(await read_body(request, settings, body_limit_of(principal)))
+    sent = RequestBody(await read_body(request, settings, room, body_limit_of(principal)))
     resumable = sent.stream and wants_resumable(request, principal.key)
     rewind = sent.stream and _switch_in(request.headers, REWIND)
     body = settings.model_aliases.apply(principal.key.seat, without_void_thinking(sent))

@@ -19,6 +19,7 @@ from tailrace.gateway.relay.services import Services
 async def create_message(request: web.Request, services: Services) -> web.StreamResponse:
     principal = await services.authenticator.check(credentials_in(request))
     principal.require("start")
+    services.count_connection(request, principal)
     if services.ledger.failing:
         raise database_is_down().error
     # A resumable stream's reader may stay for hours, so it runs outside the function that holds the request's body.
@@ -32,7 +33,7 @@ async def _start_answer(request: web.Request, principal: Principal, services: Se
         pending.read_attribution()
         if refusal := await pending.refusal_before_reading():
             return await follow_repeat(pending, services, or_raise=refusal)
-        message = await read_message_request(request, principal, services.settings)
+        message = await read_message_request(request, principal, services.settings, pending.body_room)
         plan = await pending.check_and_plan(message)
         if message.resumable:
             # It takes the same three steps as below, unless the request repeats an earlier one.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.api.message_request import call_for, recovery_mode_for
+from tailrace.gateway.capacity.bodies import BodyRoom
 from tailrace.gateway.http.requests import read_body
 from tailrace.gateway.http.responses import error_response, json_response
 from tailrace.gateway.relay.faults import log_fault, result_or_fault
@@ -23,9 +24,19 @@ from tailrace.recovery.retries import Retries
 
 
 async def forward_unbilled(request: web.Request, principal: Principal, services: Services) -> web.Response:
+    services.count_connection(request, principal)
+    with services.capacity.room_for_body(principal.key.seat_id) as room:
+        return await _forward(request, principal, services, room)
+
+
+async def _forward(request: web.Request, principal: Principal, services: Services, room: BodyRoom) -> web.Response:
     settings, upstreams, now = services.settings, services.upstreams, asyncio.get_running_loop().time
     call, watchdog = call_for(request), Watchdog(settings.progress_timeout)
-    body = without_void_thinking(RequestBody(await read_body(request, settings))) if request.method == "POST" else None
+    body = (
+        without_void_thinking(RequestBody(await read_body(request, settings, room)))
+        if request.method == "POST"
+        else None
+    )
     if body:
         body = settings.model_aliases.apply(principal.key.seat, body)
     elif model := request.match_info.get("id"):

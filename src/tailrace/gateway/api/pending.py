@@ -11,6 +11,7 @@ from tailrace.gateway.accounts.limits.account import Account
 from tailrace.gateway.accounts.limits.refusals import Refusal
 from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.accounts.token_request_rules import check_start
+from tailrace.gateway.accounts.token_streams import TokenStart
 from tailrace.gateway.api.message_request import MessageRequest, attribution_for, call_for, check_thread, fallbacks_for
 from tailrace.gateway.cache.tracker import Scope
 from tailrace.gateway.http.request_ids import RECORD_ID
@@ -60,8 +61,10 @@ class PendingRequest:
             self.record, principal.spending, services.admission, self._ledger, by_token=by_token
         )
         self.claim = self.accounting.claim
+        self.body_room = services.capacity.room_for_body(key.seat_id)
         self._relay: Relay | None = None
         self._committed = self._withdrawn = self._abandoned = False
+        self._token_start: TokenStart | None = None
 
     async def __aenter__(self) -> Self:
         # A request with an idempotency key may turn out to be a repeat, which has no record of its own.
@@ -70,17 +73,15 @@ class PendingRequest:
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.body_room.release()
         if isinstance(error, _Refused):
             drop_tracebacks(error)
-        if error is None or self._relay or self._withdrawn:
-            return
-        if isinstance(error, _Refused):
-            raise await self._refuse(error)
-        if isinstance(error, Exception):
-            self.accounting.settle_without_attempt(Outcome.FAILED, internal_error().error)
-        else:
-            fault = shutting_down() if self._relays.stopping else caller_left()
-            self.accounting.settle_without_attempt(outcome_of(fault), fault.error)
+        try:
+            if error and not (self._relay or self._withdrawn):
+                await self._settle_after(error)
+        finally:
+            if self._token_start and not self._relay:
+                await self._token_start.take_back()
 
     def read_attribution(self) -> None:
         """Put the end user and the tags of the headers on the record, or raise a 400."""
@@ -118,11 +119,19 @@ class PendingRequest:
             raise shutting_down().error
         return plan
 
-    async def admit(self, plan: RelayPlan) -> None:
-        """Take a slot and a part of each budget, or raise a Refusal. This may wait for running requests to end."""
+    async def admit(self, plan: RelayPlan, repeat_digest: str | None = None) -> None:
+        """Take a slot and a part of each budget, or raise a Refusal. This may wait for running requests to end.
+
+        Requests with the same `repeat_digest` are one stream to a token's `max_streams`.
+        """
         deadline = monotonic() + self._services.settings.budget_wait
         if refusal := await self._ask_seat(partial(self.accounting.admit, plan.recovery.attempt, deadline)):
             raise refusal
+        if (token := self.principal.token) and token.permissions.max_streams:
+            self._token_start = TokenStart(self._services.store, token, self.id)
+            if refusal := await self._token_start.count(repeat_digest):
+                self._services.capacity.token_refusals[self.principal.key.seat_id] += 1
+                raise refusal
 
     async def open_record(self, plan: RelayPlan) -> None:
         """Commit the request's row. No call may go upstream before this."""
@@ -131,7 +140,8 @@ class PendingRequest:
             raise StoreError("the ledger cannot be written")
 
     def start_relay(self, plan: RelayPlan, sink: Sink) -> None:
-        """From here on the relay owns the record, and settles it."""
+        """From here on the relay owns the body and the record, and settles that."""
+        self.body_room.release()
         self._relay = self._services.start_relay(plan, self.accounting, sink, lambda: plan.recovery.attempt)
         if self._abandoned:
             self._relay.interrupt(caller_left())
@@ -155,6 +165,15 @@ class PendingRequest:
         if not self.principal.token:
             self.request[_ACCOUNT] = self.claim.seat
         return await ask() if refusal and await self._relays.wait_for_abandoned(self.claim.seat.holds) else refusal
+
+    async def _settle_after(self, error: BaseException) -> None:
+        if isinstance(error, _Refused):
+            raise await self._refuse(error)
+        if isinstance(error, Exception):
+            self.accounting.settle_without_attempt(Outcome.FAILED, internal_error().error)
+        else:
+            fault = shutting_down() if self._relays.stopping else caller_left()
+            self.accounting.settle_without_attempt(outcome_of(fault), fault.error)
 
     async def _refuse(self, cause: _Refused) -> Refusal:
         """Record the refusal, and return it as the caller is to get it."""

@@ -45,6 +45,7 @@ class Probes:
             principal = await self._authenticator.check_key(credentials_in(request))
             if refusal := refusal_if_suspended(principal.spending):
                 raise refusal.error
+            self._services.now.count_connection(request, principal)
             with self._slot_for(principal.key.seat_id):
                 return await self._stream(request, _plan_in(request))
         except APIError as error:

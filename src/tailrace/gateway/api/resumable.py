@@ -44,7 +44,7 @@ async def start_resumable(
         if position:
             raise APIError.new(400, "The request names an event, but repeats no earlier request.")
         try:
-            await pending.admit(plan)
+            await pending.admit(plan, identity.idempotency_digest)
         except Refusal:
             if repeated := await _find_repeated_on_any_node(identity, pending.claim, streams):
                 return repeated
@@ -110,7 +110,7 @@ async def _relay_to_log(pending: PendingRequest, plan: RelayPlan, stream: Stream
 def _request_to_store(pending: PendingRequest, message: MessageRequest, plan: RelayPlan, streams: StreamLog) -> bytes:
     body, key = message.body, pending.principal.key
     stored = StoredRequest(key.id, message.mode, plan.call, body.data, pending.record.traceparent, plan.fallbacks)
-    if plan.recovery.takeover_must_not_resend or not streams.has_room_for(2 * len(body.data)):
+    if plan.recovery.takeover_must_not_resend or not streams.has_room_for(key.seat_id, 2 * len(body.data)):
         stored = stored.without_prompt(body)
     return stored.encode()
 

@@ -8,7 +8,7 @@ from tailrace.gateway.accounts.tokens import create_token, read_permissions
 from tailrace.gateway.api.message_request import attribution_named_in
 from tailrace.gateway.api.stream_reader import StreamReader, position_in, stream_expired
 from tailrace.gateway.http.request_ids import RECORD_ID
-from tailrace.gateway.http.requests import SMALL_BODY, credentials_in, read_body
+from tailrace.gateway.http.requests import credentials_in, read_small_body
 from tailrace.gateway.http.responses import encoded_response
 from tailrace.gateway.relay.faults import shutting_down, store_failure_of
 from tailrace.gateway.relay.services import Services
@@ -34,6 +34,7 @@ class StreamRoutes:
 
     async def _follow(self, request: web.Request) -> web.StreamResponse:
         principal = await self._authenticate_reader(request)
+        self._services.now.count_connection(request, principal)
         stream = await self._stream_in_path(request, principal)
         principal.require("read")
         return await StreamReader(request, stream, position_in(request), self._services.now).respond()
@@ -59,7 +60,7 @@ class StreamRoutes:
 
     async def _create_token(self, request: web.Request) -> web.Response:
         principal = await self._authenticator.check_key(credentials_in(request))
-        permissions = read_permissions(await read_body(request, self._services.now.settings, SMALL_BODY))
+        permissions = read_permissions(await read_small_body(request, self._services.now.settings))
         fixed_for_token(principal.key, permissions)
         if permissions.stream:
             stream = await self._find_stream(

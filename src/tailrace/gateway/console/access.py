@@ -18,6 +18,7 @@ from tailrace.gateway.accounts.secret import ADMIN_PREFIX, digest_of
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.seat_rules import SeatRules
 from tailrace.gateway.admin.tokens import AdminToken, working_token_among
+from tailrace.gateway.http.caller_connection import counted_connection_of
 from tailrace.gateway.http.requests import credentials_in
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
@@ -46,6 +47,8 @@ def needs(permission: Permission) -> Callable[[_Handler], _Handler]:
             if OPERATOR not in request:
                 raise _refusal(request)
             request[SCOPE] = request[OPERATOR].scope_of(permission)
+            if connection := counted_connection_of(request):
+                connection.keep_open()
             return await handler(*arguments)
 
         setattr(checked, _PERMISSION, permission)

@@ -20,7 +20,7 @@ from tailrace.gateway.console.access import (
 )
 from tailrace.gateway.console.context import CSRF, FORM, ConsoleContext, link, see_other
 from tailrace.gateway.http.addresses import came_over_https
-from tailrace.gateway.http.requests import SMALL_BODY, credentials_in, read_body
+from tailrace.gateway.http.requests import credentials_in, read_small_body
 from tailrace.gateway.sign_on.service import CALLBACK_PATH
 from tailrace.gateway.store.tables import installation_id
 from tailrace.protocol.message.api_error import APIError
@@ -76,7 +76,7 @@ class SignIn:
         return await self.form(request, then=request.rel_url.raw_path_qs.removeprefix("/console").lstrip("/"))
 
     async def _read_form(self, request: web.Request, cookie: str | None) -> None:
-        body = await read_body(request, self._context.settings, SMALL_BODY)
+        body = await read_small_body(request, self._context.settings)
         form = request[FORM] = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
         proof = form.pop("csrf", "").encode()
         from_elsewhere = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")

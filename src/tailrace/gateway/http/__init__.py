@@ -1,4 +1,4 @@
 """Helpers for serving HTTP: reading a request, writing a response, and the limits on a caller's connection.
 
-It defines no route. Within the gateway it may import `store` and `settings`.
+It defines no route. Within the gateway it may import `store`, `capacity` and `settings`.
 """

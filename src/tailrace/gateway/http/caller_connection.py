@@ -7,13 +7,16 @@ from typing import Any, cast
 
 from aiohttp import HttpVersion11, web
 
+from tailrace.gateway.capacity.connections import Connection
+
 CHECKS_PER_TIMEOUT = 4
 
 
 class CallerTransport:
     """The transport that aiohttp is given. It counts the bytes written, which shows whether any are leaving."""
 
-    def __init__(self, transport: asyncio.Transport) -> None:
+    def __init__(self, transport: asyncio.Transport, counted: Connection) -> None:
+        self.counted = counted
         self.on_stuck: Callable[[], None] | None = None
         self._transport = transport
         self._written = self._sent_at_last_check = self._checks_without_progress = 0
@@ -44,6 +47,12 @@ class CallerTransport:
             if self.on_stuck:
                 self.on_stuck()
             self._transport.abort()
+
+
+def counted_connection_of(request: web.Request) -> Connection | None:
+    """Returns None once the caller has gone."""
+    transport = request.transport
+    return transport.counted if isinstance(transport, CallerTransport) else None
 
 
 class CallerConnection:

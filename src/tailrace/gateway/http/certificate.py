@@ -1,19 +1,10 @@
 """The certificate with which the gateway serves HTTPS."""
 
 import ssl
-from collections.abc import Callable
 from pathlib import Path
 
 from tailrace.gateway.settings.schema import Settings
 from tailrace.problems import BadInput
-
-
-def listening_context(current: Callable[[], ssl.SSLContext | None]) -> ssl.SSLContext | None:
-    """Return the context to listen with. Each new connection gets the certificate that is then `current`."""
-    if first := current():
-        # OpenSSL calls this in every handshake, even if the caller names no host.
-        first.sni_callback = lambda connection, *_: setattr(connection, "context", current() or first)
-    return first
 
 
 def load_certificate(settings: Settings) -> ssl.SSLContext | None:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from tailrace.gateway.capacity.bodies import BodyRoom
+from tailrace.gateway.http.caller_connection import counted_connection_of
 from tailrace.gateway.http.decompressor import ZLIB_ENCODINGS, DecompressionError, Decompressor
 from tailrace.gateway.http.json_values import has_more_values
 from tailrace.gateway.settings.schema import Settings
@@ -42,7 +44,7 @@ def credentials_in(request: web.Request) -> Iterator[str]:
 
 async def read_fields_of(request: web.Request, settings: Settings) -> dict[str, Any]:
     """Returns the JSON object in a small body. An empty body counts as an empty object."""
-    body = (await read_body(request, settings, SMALL_BODY)).removeprefix(BOM)
+    body = (await read_small_body(request, settings)).removeprefix(BOM)
     if (fields := object_in(body.strip() or b"{}")) is None:
         raise BadInput("the request body must be a JSON object")
     return fields
@@ -54,17 +56,36 @@ def has_small_body(request: web.Request) -> bool:
     return size is not None and size <= SMALL_BODY.size and _encoding_of(request) == "identity"
 
 
-async def read_body(request: web.Request, settings: Settings, limit: Limit | None = None) -> bytes:
-    return await read_json(request, settings, _lower_of(limit, settings), _MAX_VALUES)
-
-
-async def read_json(request: web.Request, settings: Settings, limit: Limit, max_values: int) -> bytes:
-    encoding, received = _readable_encoding_of(request), io.BytesIO()
+async def read_small_body(request: web.Request, settings: Settings) -> bytes:
+    """For the routes that take a form or a few fields. The caller need not have a seat."""
+    encoding, limit, data = _readable_encoding_of(request), _lower_of(SMALL_BODY, settings), bytearray()
     async for chunk in _chunks_of(request, settings, limit):
+        data += chunk
+        if connection := counted_connection_of(request):
+            connection.note_unclaimed(len(chunk))
+    if encoding == "identity":
+        return bytes(data)
+    _inflated_size(bytes(data), encoding, limit)
+    return _decompress(bytes(data), encoding)
+
+
+async def read_body(request: web.Request, settings: Settings, room: BodyRoom, limit: Limit | None = None) -> bytes:
+    return await read_json(request, settings, room, _lower_of(limit, settings), _MAX_VALUES)
+
+
+async def read_json(request: web.Request, settings: Settings, room: BodyRoom, limit: Limit, max_values: int) -> bytes:
+    encoding, received = _readable_encoding_of(request), io.BytesIO()
+    # A body that will not fit is refused before any of it is read.
+    _check_size(announced := request.content_length or 0, limit)
+    room.grow_to(announced)
+    async for chunk in _chunks_of(request, settings, limit):
+        if received.tell() + len(chunk) > announced:
+            room.grow_to(received.tell() + len(chunk))
         received.write(chunk)
     data = received.getvalue()
     if encoding != "identity":
-        data = await asyncio.to_thread(_decompress, data, encoding, limit)
+        room.grow_to(len(data) + await asyncio.to_thread(_inflated_size, data, encoding, limit))
+        data = await asyncio.to_thread(_decompress, data, encoding)
     # Valid JSON has at most two values in three bytes, as in `[],`.
     if len(data) > max_values * 3 // 2 and await asyncio.to_thread(has_more_values, data, max_values):
         raise APIError.new(413, f"The request body has more than {max_values:,} JSON values.")
@@ -169,12 +190,15 @@ class _LimitedDecompressor:
             raise APIError.new(400, self._complaint)
 
 
-def _decompress(data: bytes, encoding: str, limit: Limit) -> bytes:
-    # A first pass keeps no output, so that a body which is refused takes no memory.
+def _inflated_size(data: bytes, encoding: str, limit: Limit) -> int:
+    """This first pass keeps no output, so that a body which is refused takes no memory."""
     first_pass = _LimitedDecompressor(encoding, limit)
-    for _ in first_pass.feed(data):
-        pass
+    size = sum(map(len, first_pass.feed(data)))
     first_pass.check_whole()
+    return size
+
+
+def _decompress(data: bytes, encoding: str) -> bytes:
     body = io.BytesIO()
     body.writelines(Decompressor(encoding, _SLICE).feed(data))
     return body.getvalue()

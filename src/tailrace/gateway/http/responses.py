@@ -5,9 +5,11 @@ from collections.abc import Mapping
 import msgspec
 from aiohttp import web
 
+from tailrace.gateway.capacity.shares import SECONDS_TO_RETRY, OverCapacity
 from tailrace.problems import BadInput, Conflict, Forbidden, NotFound, Problem
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.wire.strict_json import dumps
+from tailrace.recovery.fault import WORTH_RETRYING
 
 JSON_HEADERS = {"Content-Type": "application/json", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -25,6 +27,8 @@ def encoded_response(value: object, status: int = 200) -> web.Response:
 
 
 def error_response(error: APIError, headers: Mapping[str, str] = {}) -> web.Response:
+    if isinstance(error, OverCapacity):
+        headers = {**headers, "retry-after": str(SECONDS_TO_RETRY), **WORTH_RETRYING}
     return json_response(error.body, headers, error.status)
 
 

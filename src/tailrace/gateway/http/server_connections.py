@@ -4,18 +4,19 @@ Left alone, aiohttp waits an hour for a request's headers, and for ever on a rea
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import cache
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import cache, partial
 from http import HTTPStatus
 from typing import cast
 
 from aiohttp import StreamReader, web
 from aiohttp.typedefs import Handler
 
+from tailrace.gateway.capacity.connections import Connection, Connections
 from tailrace.gateway.http.addresses import without_prefix
 from tailrace.gateway.http.caller_connection import CHECKS_PER_TIMEOUT, CallerTransport
-from tailrace.gateway.http.certificate import listening_context
 from tailrace.gateway.http.invalid_requests import EnvelopeRequestHandler
 from tailrace.gateway.http.request_ids import HEADER, new_error_id
 from tailrace.gateway.http.second_parser import InvalidBody, SecondParser
@@ -24,13 +25,17 @@ from tailrace.hosting import listening
 from tailrace.protocol.message.api_error import APIError
 
 _CONNECTIONS = web.AppKey("connections", set["_GuardedConnection"])
+_SECONDS_FOR_HANDSHAKE = 60
+_Count = Callable[[asyncio.Transport], Connection]
 
 
 @asynccontextmanager
-async def listening_with_limits(app: web.Application, configuration: Current[Configuration]) -> AsyncIterator[str]:
-    """As `hosting.listening`, but a caller may keep us waiting only for `caller_timeout`."""
+async def listening_with_limits(
+    app: web.Application, configuration: Current[Configuration], counted: Connections
+) -> AsyncIterator[str]:
+    """As `hosting.listening`, but with TLS, a cap on connections, and `caller_timeout`."""
     settings = configuration.now.settings
-    prefix = settings.path_prefix
+    prefix, serves_tls = settings.path_prefix, bool(configuration.now.certificate)
     connections: set[_GuardedConnection] = set()
     app[_CONNECTIONS] = connections
 
@@ -56,15 +61,18 @@ async def listening_with_limits(app: web.Application, configuration: Current[Con
             server.request_factory = without_prefix(prefix, app, server.request_factory)
         return server
 
-    def new_connection(server: web.Server) -> _GuardedConnection:
-        return _GuardedConnection(with_prefix_removed(server), connections)
+    def new_connection(server: web.Server) -> asyncio.Protocol:
+        guarded = partial(_GuardedConnection, with_prefix_removed(server), connections)
+        if certificate := configuration.now.certificate if serves_tls else None:
+            seconds = min(configuration.now.settings.caller_timeout, _SECONDS_FOR_HANDSHAKE)
+            return _Handshake(certificate, seconds, counted, guarded)
+        return guarded(lambda transport: counted.add(transport.abort))
 
     app.middlewares.insert(0, _track_request)
-    tls = listening_context(lambda: configuration.now.certificate)
-    async with listening(app, settings.host, settings.port, new_connection, tls) as url:
+    async with listening(app, settings.host, settings.port, new_connection) as url:
         checking = asyncio.create_task(check_connections())
         try:
-            yield url
+            yield url.replace("http", "https", 1) if serves_tls else url
         finally:
             checking.cancel()
 
@@ -86,11 +94,51 @@ async def _track_request(request: web.Request, handler: Handler) -> web.StreamRe
         connection.request_ended()
 
 
+class _Handshake(asyncio.Protocol):
+    """A listener with TLS shows a connection only after its handshake, so until then it could not be counted."""
+
+    def __init__(
+        self, tls: ssl.SSLContext, seconds: float, counted: Connections, new: Callable[[_Count], asyncio.Protocol]
+    ) -> None:
+        self._tls, self._seconds, self._counted, self._new = tls, seconds, counted, new
+        self._early = bytearray()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        plain, loop = cast(asyncio.Transport, transport), asyncio.get_running_loop()
+        self._task = loop.create_task(self._start_tls(plain, self._counted.add(plain.abort)))
+        # uvloop reads once before the task runs, even if we pause it. This passes on what came, before the next read.
+        loop.call_soon(loop.call_soon, self._pass_to_tls, plain)
+
+    def data_received(self, data: bytes) -> None:
+        self._early += data
+
+    def _pass_to_tls(self, plain: asyncio.Transport) -> None:
+        early, self._early = self._early, bytearray()
+        while early and not plain.is_closing():
+            tls = cast(asyncio.BufferedProtocol, plain.get_protocol())
+            size = min(len(buffer := memoryview(tls.get_buffer(len(early)))), len(early))
+            buffer[:size], early = early[:size], early[size:]
+            tls.buffer_updated(size)
+
+    async def _start_tls(self, plain: asyncio.Transport, connection: Connection) -> None:
+        start_tls, secure = asyncio.get_running_loop().start_tls, None
+        with suppress(OSError):
+            if not plain.is_closing():
+                secure = await start_tls(plain, self, self._tls, server_side=True, ssl_handshake_timeout=self._seconds)
+        if secure is None or plain.is_closing():
+            connection.close()
+            return
+        secure.set_protocol(protocol := self._new(lambda _: connection))
+        protocol.connection_made(secure)
+        if self._early:
+            protocol.data_received(bytes(self._early))
+
+
 class _GuardedConnection(asyncio.Protocol):
     """It stands between the socket and aiohttp's protocol, and forwards everything to that."""
 
-    def __init__(self, server: web.Server, connections: set["_GuardedConnection"]) -> None:
-        self._connections = connections
+    def __init__(self, server: web.Server, connections: set["_GuardedConnection"], count: _Count) -> None:
+        self._connections, self._count = connections, count
         self._parser = SecondParser()
         self._aiohttp = EnvelopeRequestHandler(server, self._parser)
         self._in_route = False
@@ -100,9 +148,11 @@ class _GuardedConnection(asyncio.Protocol):
 
     def request_began(self, body: StreamReader) -> None:
         self._in_route, self._latest_body, self._checks_awaiting_headers = True, body, None
+        self._transport.counted.rest()
 
     def request_ended(self) -> None:
         self._in_route = False
+        self._transport.counted.rest()
 
     def drop_if_in_route(self) -> bool:
         if self._in_route:
@@ -121,7 +171,8 @@ class _GuardedConnection(asyncio.Protocol):
             transport.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = CallerTransport(cast(asyncio.Transport, transport))
+        transport = cast(asyncio.Transport, transport)
+        self._transport = CallerTransport(transport, self._count(transport))
         self._connections.add(self)
         self._aiohttp.connection_made(cast(asyncio.Transport, self._transport))
 
@@ -143,12 +194,15 @@ class _GuardedConnection(asyncio.Protocol):
         # Not every request reaches `request_began`: aiohttp itself refuses an unknown Expect header.
         if self._parser.heads_read > heads_read:
             self._checks_awaiting_headers = None
+        elif self._checks_awaiting_headers is not None:
+            self._transport.counted.note_unclaimed(len(data))
 
     def eof_received(self) -> None:
         self._aiohttp.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
+        self._transport.counted.note_closed()
         self._parser.close()
         self._aiohttp.connection_lost(exc)
 

@@ -1,7 +1,7 @@
 """The relays that are running on this node, each in a task of its own."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
@@ -35,10 +35,15 @@ class RunningRelays:
     def is_busy(self) -> bool:
         return bool(self._running or self._handlers)
 
-    def start(self, relay: Relay, first_attempt: FirstAttempt) -> None:
+    def start(self, relay: Relay, first_attempt: FirstAttempt, on_end: Callable[[], None]) -> None:
         task = asyncio.create_task(relay.run(first_attempt))
         self._running[relay.request_id] = relay, task
-        task.add_done_callback(lambda _: self._running.pop(relay.request_id))
+
+        def end(_: object) -> None:
+            del self._running[relay.request_id]
+            on_end()
+
+        task.add_done_callback(end)
         if self.stopping:
             relay.interrupt(shutting_down())
 

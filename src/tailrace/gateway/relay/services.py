@@ -10,14 +10,18 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 import msgspec
+from aiohttp import web
 
 from tailrace.billing.metering.upstream_pricing import UpstreamPricing
 from tailrace.gateway.accounts.authenticator import Authenticator
 from tailrace.gateway.accounts.keys import Key
 from tailrace.gateway.accounts.limits.admission import Admission
 from tailrace.gateway.accounts.limits.seat_limits import Limits
+from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.cache.tracker import CacheTracker, PromptCaches, Scope
+from tailrace.gateway.capacity.node import Capacity
 from tailrace.gateway.captures.store import CaptureStore
+from tailrace.gateway.http.caller_connection import counted_connection_of
 from tailrace.gateway.ledger.writer import LedgerWriter
 from tailrace.gateway.objects.made import MadeObjects
 from tailrace.gateway.objects.ownership import Ownership, references_in, upstream_of
@@ -51,6 +55,7 @@ class Services:
     relays: RunningRelays
     ownership: Ownership
     prompt_caches: PromptCaches
+    capacity: Capacity
 
     def reloaded(self, configuration: Configuration) -> "Services":
         settings = configuration.settings
@@ -68,6 +73,12 @@ class Services:
         return self._policy_with(
             mode=mode, rewind=rewind, void_thinking=void_thinking, user_turn=rules.allows_user_turn
         )
+
+    def count_connection(self, request: web.Request, principal: Principal) -> None:
+        """Count a request that may stay open for long against its seat's share, or raise OverCapacity."""
+        self.capacity.seat_names[principal.key.seat_id] = principal.key.seat
+        if connection := counted_connection_of(request):
+            connection.take_for(principal.key.seat_id)
 
     async def limits_for(self, body: RequestBody, seat_id: int, limits: Limits) -> Limits:
         """Return the limits, pinned to the upstream of the objects that the body names. Raise a 404 for another's."""
@@ -115,5 +126,8 @@ class Services:
     ) -> Relay:
         made = MadeObjects(self.ownership, accounting.record.seat_id, plan.recovery.attempt.body)
         relay = Relay(plan, accounting, sink, self.settings, self.upstreams, self.captures, made)
-        self.relays.start(relay, first_attempt)
+        # The body is kept for as long as another attempt may need it.
+        room = self.capacity.room_for_body(accounting.record.seat_id)
+        room.resize(len(plan.recovery.attempt.body.data))
+        self.relays.start(relay, first_attempt, room.release)
         return relay

@@ -18,6 +18,7 @@ from tailrace.gateway.api.resources.batches import BatchRoutes
 from tailrace.gateway.api.routes import Routes
 from tailrace.gateway.batches.accounting import BatchAccounting
 from tailrace.gateway.batches.metering import BatchMetering
+from tailrace.gateway.capacity.node import Capacity
 from tailrace.gateway.captures.store import CaptureStore
 from tailrace.gateway.console.access import (
     admin_only,
@@ -33,7 +34,7 @@ from tailrace.gateway.objects.ownership import Ownership
 from tailrace.gateway.relay.running import RunningRelays
 from tailrace.gateway.relay.services import Services
 from tailrace.gateway.relay.takeover import Takeover
-from tailrace.gateway.server.background_jobs import Job, running_jobs, storage_jobs
+from tailrace.gateway.server.background_jobs import Job, note_seats, running_jobs, storage_jobs
 from tailrace.gateway.server.reload import ConfigurationSource, Reloader
 from tailrace.gateway.server.stores import SharedStores, open_shared_stores
 from tailrace.gateway.server.telemetry import Telemetry, running_telemetry
@@ -70,7 +71,13 @@ async def serving(
         shared = await start(open_shared_stores(configuration, store))
         telemetry = await start(running_telemetry(configuration, shared.node))
         ledger = await start(LedgerWriter(store, shared.node, telemetry.report))
-        streams = await start(StreamLog(shared.stream_backend, shared.stream_leases, shared.node, configuration))
+        capacity = Capacity(configuration)
+        telemetry.metrics.watch(capacity)
+        await note_seats(store, capacity)
+        await start(running_jobs(Job(partial(note_seats, store, capacity))))
+        streams = await start(
+            StreamLog(shared.stream_backend, shared.stream_leases, shared.node, configuration, capacity.stored_streams)
+        )
         jobs = storage_jobs(store, configuration, captures, streams, shared.cluster_limits, telemetry.metrics)
         await start(running_jobs(*jobs))
         ownership = Ownership(store)
@@ -94,6 +101,7 @@ async def serving(
                 relays,
                 ownership,
                 shared.prompt_caches,
+                capacity,
             )
         )
         await start(running_jobs(Job(services.now.admission.accounts.drop_idle)))
@@ -111,7 +119,7 @@ async def serving(
         app.add_routes([reloader.route()])
         app.add_routes(BatchRoutes(services, batch_accounting, batch_metering).table())
         check_routes_name_permissions(app)
-        url = await start(listening_with_limits(app, configuration))
+        url = await start(listening_with_limits(app, configuration, capacity.connections))
         # These run before the server stops, since it waits for the open responses to end.
         stack.callback(streams.disconnect_remote_readers)
         stack.callback(relays.stop)

@@ -13,6 +13,8 @@ import sqlalchemy as sa
 from tailrace.config.proxies import proxy_for
 from tailrace.gateway.accounts.limits import alerts
 from tailrace.gateway.accounts.limits.cluster import SECONDS_BETWEEN_REPORTS, ClusterLimits
+from tailrace.gateway.accounts.seats import has_several_seats
+from tailrace.gateway.capacity.node import Capacity
 from tailrace.gateway.captures.store import CaptureStore
 from tailrace.gateway.ledger.old_records import OldRecords
 from tailrace.gateway.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WRITERS, add_to_totals, any_due_for_totals
@@ -51,6 +53,10 @@ def storage_jobs(
     yield Job(partial(_deliver_alert, store, configuration))
     if cluster_limits:
         yield Job(cluster_limits.report_active_accounts, lambda: SECONDS_BETWEEN_REPORTS)
+
+
+async def note_seats(store: Store, capacity: Capacity) -> None:
+    capacity.has_several_seats = await store.read(has_several_seats)
 
 
 @asynccontextmanager

@@ -66,6 +66,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     caller_timeout: Seconds = Seconds(300)
     drain_timeout: Seconds = Seconds(25)
     max_body_size: Size = Size(128 * 1024 * 1024)
+    max_connections: Annotated[int, msgspec.Meta(ge=10)] = 20_000
+    max_bodies_size: DiskSize | None = None
+    max_seat_share: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.8
     max_upload_size: DiskSize = DiskSize(512 * 1024 * 1024)
     max_batch_size: Size = Size(256 * 1024 * 1024)
     batch_poll_interval: Seconds = Seconds(60)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tailrace.protocol.message.usage import Tokens
 
-REVISION = "0019"
+REVISION = "0020"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """These columns hold exact decimals as text. They are null in a record from before requests were priced."""
@@ -360,6 +360,7 @@ tokens = sa.Table(
     sa.Column("key_id", sa.ForeignKey("keys.id"), nullable=False),
     sa.Column("terms", sa.JSON, nullable=False),
     sa.Column("expires_at", UTCDateTime, nullable=False, index=True),
+    sa.Column("started", sa.JSON),
 )
 
 streams = sa.Table(

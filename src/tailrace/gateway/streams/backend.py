@@ -14,6 +14,7 @@ import msgspec
 
 IDEMPOTENCY_LIFETIME = timedelta(days=1)
 PAGE_SIZE = 256 * 1024
+UNKNOWN_SEAT = 0
 
 
 class StreamIdentity(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -106,5 +107,5 @@ class StreamBackend(Protocol):
     async def take_over(self, stream_id: str, from_node: str, to_node: str) -> tuple[StreamRow, bytes | None] | None:
         """Start a new epoch, and return the row and the stored request. Of several nodes that try, one succeeds."""
 
-    async def sweep(self) -> int:
-        """Delete the events that have expired, and return the size in bytes of the ended streams that are left."""
+    async def sweep(self) -> dict[int, int]:
+        """Delete the events that have expired. Return the bytes of the ended streams that are left, by seat."""

@@ -6,17 +6,19 @@ again, and streams are marked unreachable once that has taken longer than `lease
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 from typing import Self
 from weakref import WeakValueDictionary
 
+from tailrace.gateway.capacity.shares import Shares
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.errors import SECONDS_FOR_LOCK, StoreError
 from tailrace.gateway.store.leases import Leases
-from tailrace.gateway.streams.backend import Batch, ReadRange, StreamBackend, StreamIdentity, StreamRow
+from tailrace.gateway.streams.backend import UNKNOWN_SEAT, Batch, ReadRange, StreamBackend, StreamIdentity, StreamRow
 from tailrace.gateway.streams.poller import StreamPoller, in_groups
 from tailrace.gateway.streams.stream import Stream
 from tailrace.protocol.message.api_error import APIError
@@ -33,7 +35,7 @@ _log = logging.getLogger("tailrace.streams")
 
 class StreamLog:
     def __init__(
-        self, backend: StreamBackend, leases: Leases, node: str, configuration: Current[Configuration]
+        self, backend: StreamBackend, leases: Leases, node: str, configuration: Current[Configuration], sizes: Shares
     ) -> None:
         self.backend, self._leases, self._node, self._configuration = backend, leases, node, configuration
         self._poller = StreamPoller(backend, configuration)
@@ -45,7 +47,7 @@ class StreamLog:
         self._due = asyncio.Event()
         self._closing = self._failing = self._node_stopping = False
         self._waiting_since: float | None = None
-        self._size = 0
+        self._sizes, self._excess = sizes, 0.0
 
     @property
     def _settings(self) -> Settings:
@@ -74,18 +76,18 @@ class StreamLog:
 
     async def open(self, identity: StreamIdentity, request: bytes) -> Stream:
         """Return the stream that has the same idempotency key, or else a new one that this node produces."""
-        has_room = self.has_room_for(0)
+        has_room = self.has_room_for(identity.seat_id, 1)
         self._creating.add(identity.id)
         try:
             row = await self.backend.create(identity, self._node, request if has_room else None)
         finally:
             self._creating.discard(identity.id)
         if row is None:
-            raise self._no_room()
+            raise self._sizes.refusal(identity.seat_id)
         return self._start_producing(row, request) if row.id == identity.id else self._stream_of(row)
 
-    def has_room_for(self, size: int) -> bool:
-        return self._size + size < self._settings.max_stored_size * _SHARE_FOR_NEW_STREAMS
+    def has_room_for(self, seat_id: int, size: int) -> bool:
+        return self._sizes.fits(seat_id, size, self._sizes.limit() * _SHARE_FOR_NEW_STREAMS + self._excess)
 
     def lock_for(self, identity: StreamIdentity) -> asyncio.Lock:
         """Requests with one idempotency key hold this in turn, so each sees whether the last one opened a stream."""
@@ -126,12 +128,13 @@ class StreamLog:
         """Return the error to report if the stream has no room for that many more bytes."""
         if stream.size + size > (limit := self._settings.max_stream_size):
             return APIError.new(502, f"The answer is over this gateway's limit of {limit:,} bytes (max_stream_size).")
-        return self._no_room() if self._size + size > self._settings.max_stored_size else None
+        sizes, seat_id = self._sizes, stream.row.seat_id
+        return None if sizes.fits(seat_id, size, sizes.limit() + self._excess) else sizes.refusal(seat_id)
 
     def add(self, stream: Stream, raw_events: list[RawEvent], outcome: str | None = None) -> None:
         """Queue events for the next commit. With an outcome, they are the stream's last."""
         if stream.produced_here and (growth := stream.add(raw_events, outcome)):
-            self._size += growth
+            self._sizes.add(stream.row.seat_id, growth)
             self._changed.add(stream)
             self._due.set()
 
@@ -191,14 +194,17 @@ class StreamLog:
     def _start_producing(self, row: StreamRow, request: bytes | None) -> Stream:
         self._produced[row.id] = stream = self._followed.pop(row.id, None) or Stream(row)
         stream.start_producing(row, len(request or b""))
-        self._size += stream.size + stream.request_size
+        self._sizes.add(row.seat_id, stream.size + stream.request_size)
         return stream
 
-    def _no_room(self) -> APIError:
-        return APIError.new(503, "This gateway has no more room for resumable streams (max_stored_size).")
-
     async def _sweep(self) -> None:
-        self._size = await self.backend.sweep() + sum(one.size + one.request_size for one in self._produced.values())
+        sizes = Counter(await self.backend.sweep())
+        for stream in self._produced.values():
+            sizes[stream.row.seat_id] += stream.size + stream.request_size
+        self._sizes.replace(sizes)
+        # Nodes do not see each other's running streams, so a seat can pass its share. Others must not pay for that.
+        share = self._sizes.limit() * self._sizes.seat_share()
+        self._excess = sum(max(size - share, 0) for seat_id, size in sizes.items() if seat_id != UNKNOWN_SEAT)
 
     async def _detect_outages(self) -> None:
         """Mark streams unreachable. This has its own task, since those that use the backend may be stuck in it."""
@@ -259,7 +265,7 @@ class StreamLog:
             stream.publish(committed)
             if stream.outcome:
                 del self._produced[stream.row.id]
-                self._size -= stream.request_size
+                self._sizes.add(stream.row.seat_id, -stream.request_size)
         elif committed[-1].outcome and not committed[-1].withdrawn:
             # Only the backend knows which ending it stored, so readers must get it from there.
             self._poller.hand_over(stream)

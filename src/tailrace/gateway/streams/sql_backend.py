@@ -29,6 +29,11 @@ _RUNNING = _KEPT & streams.c.ended_at.is_(None)
 _CHOSEN = streams.c.id.in_(sa.bindparam("ids", expanding=True))
 _STATUSES = sa.select(streams.c.id, *(streams.c[name] for name in StreamStatus._fields)).where(_CHOSEN)
 _POSITIONS = sa.select(streams.c.id, streams.c.epoch, streams.c.last_id).where(_CHOSEN).with_for_update()
+_ENDED_SIZES = (
+    sa.select(streams.c.seat_id, sa.func.sum(streams.c.size))
+    .where(_KEPT, streams.c.ended_at.is_not(None))
+    .group_by(streams.c.seat_id)
+)
 _ADD_BATCHES = batches.insert()
 _ADVANCE = (
     streams.update()
@@ -84,15 +89,15 @@ class SQLBackend:
     async def take_over(self, stream_id: str, from_node: str, to_node: str) -> tuple[StreamRow, bytes | None] | None:
         return await self._store.write(partial(_take_over, stream_id, from_node, to_node))
 
-    async def sweep(self) -> int:
+    async def sweep(self) -> dict[int, int]:
         store, ended_by = self._store, datetime.now(UTC) - timedelta(seconds=self._retention())
         due = sa.select(streams.c.number).where(_KEPT, streams.c.ended_at <= ended_by).limit(_DELETED_AT_ONCE)
         while expired := await store.read(lambda connection: connection.scalars(due).all()):
             await store.write(partial(_delete_events, expired))
             store.needs_erasing = True
         await store.erase_deleted()
-        size = sa.select(sa.func.sum(streams.c.size)).where(_KEPT, streams.c.ended_at.is_not(None))
-        return int(await store.read(lambda connection: connection.scalar(size)) or 0)
+        sizes = await store.read(lambda connection: connection.execute(_ENDED_SIZES).all())
+        return {seat_id: int(size) for seat_id, size in sizes}
 
     async def _update(self, which: sa.ColumnElement[bool], **values: object) -> None:
         await self._store.write(

@@ -12,6 +12,7 @@ from tailrace.gateway.store.valkey import Argument, Valkey
 from tailrace.gateway.streams.backend import (
     IDEMPOTENCY_LIFETIME,
     PAGE_SIZE,
+    UNKNOWN_SEAT,
     Batch,
     ReadRange,
     StreamIdentity,
@@ -97,11 +98,14 @@ class ValkeyBackend:
         fields, request = await self._call("take", stream_id, from_node, to_node, self._lease_timeout) or (None, None)
         return (row, request) if (row := _parse_row(fields)) else None
 
-    async def sweep(self) -> int:
+    async def sweep(self) -> dict[int, int]:
         while True:
-            more, size = await self._call("sweep", float(self._retention()), _DELETED_AT_ONCE)
+            more, size, of_seats = await self._call("sweep", float(self._retention()), _DELETED_AT_ONCE)
             if not more:
-                return int(size)
+                sizes = dict(zip(map(int, of_seats[::2]), map(int, of_seats[1::2]), strict=True))
+                # An earlier release counted its streams only in the total.
+                unknown = int(size) - sum(sizes.values())
+                return sizes | ({UNKNOWN_SEAT: unknown} if unknown > 0 else {})
 
     async def _call_for_set(self, function: str, *arguments: Argument) -> set[str]:
         return {name.decode() for name in await self._call(function, *arguments)}

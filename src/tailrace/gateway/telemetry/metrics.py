@@ -10,9 +10,11 @@ from typing import Any
 import prometheus_client as prometheus
 
 from tailrace._version import __version__
+from tailrace.gateway.capacity.node import Capacity
 from tailrace.gateway.ledger.priced_attempt import PricedAttempt
 from tailrace.gateway.ledger.record import Record, error_type_of
 from tailrace.gateway.settings.current import Configuration, Current
+from tailrace.gateway.telemetry.capacity import CapacityCollector
 from tailrace.gateway.telemetry.node_health import NodeHealth
 from tailrace.gateway.upstream.rate_limits import RateLimit
 from tailrace.platforms.model_ids import api_name
@@ -103,6 +105,9 @@ class Metrics:
 
     def count_spike(self, seat: str) -> None:
         self._spikes.labels(self._seat_label(seat)).inc()
+
+    def watch(self, capacity: Capacity) -> None:
+        self._registry.register(CapacityCollector(capacity, lambda seat: self._seat_label(seat) if seat else _OTHER))
 
     def count(self, record: Record) -> None:
         sent = record.attempts[-1].model if record.attempts else None

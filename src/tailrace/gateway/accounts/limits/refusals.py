@@ -63,6 +63,13 @@ def too_many_at_once(limit: int) -> Refusal:
     return _too_soon("seat_concurrency_limit", message, 1)
 
 
+def token_is_used_up(limit: int) -> Refusal:
+    message = (
+        f"This token has started all the streams that it may, which is {limit:,}. Ask the application for a new one."
+    )
+    return _refusal(403, "token_streams_limit", message)
+
+
 def too_many_a_minute(level: Level, limit: int, seconds: float) -> Refusal:
     message = f"{_SUBJECTS[level]} is at its limit of requests per minute, which is {limit:,}."
     return _too_soon(f"{level}_rate_limit", message, seconds)

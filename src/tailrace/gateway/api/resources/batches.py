@@ -13,6 +13,7 @@ from tailrace.gateway.api.resources.seat_calls import SeatCall, for_seat
 from tailrace.gateway.batches.accounting import BatchAccounting
 from tailrace.gateway.batches.creation import NewBatch
 from tailrace.gateway.batches.metering import RESULTS_ARE_KEPT_FOR, BatchMetering, has_ended
+from tailrace.gateway.capacity.bodies import BodyRoom
 from tailrace.gateway.http.addresses import own_address
 from tailrace.gateway.http.queries import query_of
 from tailrace.gateway.http.request_ids import RECORD_ID
@@ -60,7 +61,8 @@ class BatchRoutes:
         batch = NewBatch(seat.principal, seat.call, seat.services, self._accounting, seat.request.headers)
         seat.request[RECORD_ID] = batch.record.id
         async with self._turns[seat.seat_id]:
-            response = await _make(seat, batch)
+            with seat.services.capacity.room_for_body(seat.seat_id) as room:
+                response = await _make(seat, batch, room)
         response.headers[REQUEST_ID] = batch.record.id
         return response
 
@@ -114,14 +116,14 @@ class BatchRoutes:
         return self._metering.meter(batch, answer) if batch else None
 
 
-async def _make(seat: SeatCall, batch: NewBatch) -> web.Response:
+async def _make(seat: SeatCall, batch: NewBatch, room: BodyRoom) -> web.Response:
     settings = seat.services.settings
     limit = Limit(settings.max_batch_size, setting=" (max_batch_size)")
     try:
         batch.note_attribution(attribution_for(seat.request, seat.principal))
         seat.upstream_with(Feature.BATCHES)
         await batch.check_budget_is_left()
-        await batch.prepare(await read_json(seat.request, settings, limit, _MOST_VALUES))
+        await batch.prepare(await read_json(seat.request, settings, room, limit, _MOST_VALUES))
         return _response(seat, await batch.send())
     except Fault as fault:
         log_fault(batch.record.id, fault)

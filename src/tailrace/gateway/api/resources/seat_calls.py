@@ -105,6 +105,7 @@ def for_seat(current: Current[Services], route: Callable[[SeatCall], Awaitable[w
         principal = await services.authenticator.check_key(credentials_in(request))
         if refusal := refusal_if_suspended(principal.spending):
             raise refusal
+        services.count_connection(request, principal)
         running = run(SeatCall(request, principal, services))
         return await (running if request.method == "GET" else _even_if_caller_leaves(running))
 

@@ -6,6 +6,8 @@
 -- running:NODE        the ids of the streams that the node produces, and `producers` the nodes that have such a set
 -- cancels             the ids of running streams that are to stop
 -- ended               the ended streams whose events are still kept, scored by their end, and `ended_size` their bytes
+-- ended_of_seats      the same streams with their seats, and `seat_sizes` a hash of each seat's bytes. These are apart
+--                     from `ended`, because a node of an earlier release sweeps that and knows nothing of seats.
 
 -- A sweep deletes expired events. In case no node is running, the keys expire by themselves this much later.
 local SPARE_SECONDS = 60
@@ -35,12 +37,15 @@ end
 
 local function finish(id, outcome, retention, idempotency_lifetime)
   local stream = key('stream', id)
-  local node, size, digest = unpack(call('HMGET', stream, 'node', 'size', 'idempotency'))
+  local node, size, digest, identity = unpack(call('HMGET', stream, 'node', 'size', 'idempotency', 'claim'))
+  local seat = identity:match('"seat_id":(%d+)')
   local kept = math.ceil(retention + SPARE_SECONDS)
   stop_running(node, id)
   call('HSET', stream, 'outcome', outcome, 'ended_at', now())
   call('ZADD', key('ended'), now(), id .. ' ' .. size)
   call('INCRBY', key('ended_size'), size)
+  call('ZADD', key('ended_of_seats'), now(), id .. ' ' .. size .. ' ' .. seat)
+  call('HINCRBY', key('seat_sizes'), seat, size)
   call('EXPIRE', key('events', id), kept)
   call('EXPIRE', stream, math.max(kept, idempotency_lifetime))
   call('EXPIRE', key('idempotency', digest), math.ceil(math.max(retention, idempotency_lifetime)))
@@ -171,7 +176,19 @@ function api.take(id, from, to, lease_seconds)
   return {row(id), call('GET', key('request', id))}
 end
 
--- Returns whether more streams have expired, and the size of the ended streams that are left.
+local function sweep_seats(ended_by, at_once)
+  local expired = call('ZRANGEBYSCORE', key('ended_of_seats'), '-inf', ended_by, 'LIMIT', 0, at_once)
+  for _, member in ipairs(expired) do
+    local size, seat = member:match('%S+ (%d+) (%d+)')
+    call('ZREM', key('ended_of_seats'), member)
+    if call('HINCRBY', key('seat_sizes'), seat, 0 - size) <= 0 then
+      call('HDEL', key('seat_sizes'), seat)
+    end
+  end
+  return #expired
+end
+
+-- Returns whether more streams have expired, and the size of the ended streams that are left, in all and by seat.
 function api.sweep(retention, at_once)
   local expired = call('ZRANGEBYSCORE', key('ended'), '-inf', now() - retention, 'LIMIT', 0, at_once)
   for _, member in ipairs(expired) do
@@ -185,5 +202,6 @@ function api.sweep(retention, at_once)
       call('HSET', key('stream', id), 'claim', identity, 'deleted_at', now())
     end
   end
-  return {#expired == tonumber(at_once) and 1 or 0, call('GET', key('ended_size')) or 0}
+  local more = math.max(#expired, sweep_seats(now() - retention, at_once)) == tonumber(at_once)
+  return {more and 1 or 0, call('GET', key('ended_size')) or 0, call('HGETALL', key('seat_sizes'))}
 end

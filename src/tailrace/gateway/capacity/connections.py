@@ -1,0 +1,93 @@
+"""A node's open connections under `max_connections`.
+
+A connection is busy while it has a request of a seat or of the operator, and is otherwise idle. A new connection is
+never refused, since it might be a health check or the operator. The one that has been idle for longest makes way.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from tailrace.file_limit import is_short_of_descriptors
+from tailrace.gateway.capacity.shares import Shares
+
+# However full the node is, a new connection has until this many more have come to say whose it is.
+_LEAST_IDLE = 32
+_MOST_UNCLAIMED_BYTES = 32 * 1024 * 1024
+
+
+class Connections:
+    def __init__(self, of_seats: Shares, limit: Callable[[], int]) -> None:
+        self.of_seats, self._limit = of_seats, limit
+        self.open = self.closed_for_room = self._unclaimed_bytes = 0
+        self._idle: OrderedDict[Connection, None] = OrderedDict()
+        self._unclaimed: OrderedDict[Connection, int] = OrderedDict()
+
+    def add(self, abort: Callable[[], None]) -> "Connection":
+        self.open += 1
+        self._idle[connection := Connection(self, abort)] = None
+        if len(self._idle) > _LEAST_IDLE and is_short_of_descriptors():
+            self._close(next(iter(self._idle)))
+        while len(self._idle) > _LEAST_IDLE and self.open > self._limit():
+            self._close(next(iter(self._idle)))
+        return connection
+
+    def mark_idle(self, connection: "Connection") -> None:
+        self.mark_busy(connection)
+        self._idle[connection] = None
+
+    def mark_busy(self, connection: "Connection") -> None:
+        self._idle.pop(connection, None)
+        self._unclaimed_bytes -= self._unclaimed.pop(connection, 0)
+
+    def note_unclaimed(self, connection: "Connection", size: int) -> None:
+        if connection in self._idle:
+            self._unclaimed[connection] = self._unclaimed.get(connection, 0) + size
+            self._unclaimed_bytes += size
+            while self._unclaimed_bytes > _MOST_UNCLAIMED_BYTES:
+                self._close(next(iter(self._unclaimed)))
+
+    def _close(self, connection: "Connection") -> None:
+        self.closed_for_room += 1
+        connection.close()
+
+
+class Connection:
+    def __init__(self, connections: Connections, abort: Callable[[], None]) -> None:
+        self._connections = connections
+        self._abort: Callable[[], None] | None = abort
+        self._seat_id: int | None = None
+
+    def take_for(self, seat_id: int) -> None:
+        """Count it for the seat until the request ends, or raise OverCapacity."""
+        if self._abort and self._seat_id is None:
+            self._connections.of_seats.take(seat_id, 1)
+            self._seat_id = seat_id
+            self._connections.mark_busy(self)
+
+    def keep_open(self) -> None:
+        """Keep it from being closed for room, until the request ends."""
+        self._connections.mark_busy(self)
+
+    def note_unclaimed(self, size: int) -> None:
+        """Count bytes that are in memory but under no seat's share: unfinished headers, or a small form."""
+        self._connections.note_unclaimed(self, size)
+
+    def rest(self) -> None:
+        """Make it the newest of the idle connections."""
+        if self._seat_id is not None:
+            self._connections.of_seats.add(self._seat_id, -1)
+            self._seat_id = None
+        if self._abort:
+            self._connections.mark_idle(self)
+
+    def close(self) -> None:
+        if abort := self._abort:
+            self.note_closed()
+            abort()
+
+    def note_closed(self) -> None:
+        if self._abort:
+            self._abort = None
+            self.rest()
+            self._connections.mark_busy(self)
+            self._connections.open -= 1

@@ -1,0 +1,103 @@
+import select
+from contextlib import ExitStack, suppress
+
+import anthropic
+import httpx2
+import psutil
+import pytest
+
+from tailrace.simulator import Reply
+from tests.gateway.capacity.support import Crowded, answer_on, is_closed
+from tests.support.frames import HELLO
+from tests.support.gateway.process import QUESTION
+from tests.support.gateway.resumable import RESUMABLE, cancel, read
+from tests.support.programs import wait_until
+
+SLOW = {"content-length": 1000}
+
+
+def fill(node, stack, seat, count):
+    before = node.used("connections")
+    held = [stack.enter_context(node.begin(seat, SLOW)) for _ in range(count)]
+    wait_until(lambda: node.used("connections") == before + count)
+    return held
+
+
+def on_a_new_connection(node, path, headers=None):
+    return httpx2.get(node.url + path, headers=headers, trust_env=False).status_code
+
+
+def test_a_seat_at_its_share_is_refused_and_can_still_cancel_while_others_are_served(node, upstream):
+    node.reload("max_connections = 50")
+    upstream.queue(Reply(body=HELLO, fault="stall@3"))
+    before = node.refusals("connections", node.greedy, "seat")
+    with ExitStack() as stack, node.greedy.open(headers=RESUMABLE) as running:
+        fill(node, stack, node.greedy, 35)
+        with node.begin(node.greedy, SLOW) as one_more:
+            assert answer_on(one_more) == (429, "seat_connections_limit", "2")
+        assert read(node, running.id, key=node.greedy.key).status_code == 429
+        assert node.used("connections", seat="greedy") == 36
+        assert node.refusals("connections", node.greedy, "seat") == before + 2
+        assert node.modest.ask().record["outcome"] == "complete"
+        assert cancel(node, running.id, node.greedy.key).json()["outcome"] == "cancelled"
+
+
+def test_the_official_sdk_waits_and_tries_again(node):
+    def make_room(response):
+        statuses.append(response.status_code)
+        stack.close()
+
+    node.reload("max_connections = 10")
+    statuses, http = [], httpx2.Client(trust_env=False, event_hooks={"response": [make_room]})
+    with ExitStack() as stack, anthropic.Anthropic(base_url=node.url, api_key=node.greedy.key, http_client=http) as sdk:
+        fill(node, stack, node.greedy, 7)
+        assert sdk.messages.create(**QUESTION).stop_reason == "end_turn"
+    assert statuses == [429, 200]
+
+
+@pytest.mark.parametrize("sends", [b"", b"POST /v1/mess", b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"])
+def test_idle_connections_make_way_and_a_running_stream_is_left_alone(node, upstream, sends):
+    node.reload("max_connections = 50")
+    upstream.queue(Reply(body=HELLO, fault="stall@3"))
+    before = node.metric("closed_idle_connections_total")
+    with ExitStack() as stack, node.modest.open() as running:
+        for _ in range(120):
+            stack.enter_context(node.connect()).sendall(sends)
+        assert on_a_new_connection(node, "/readyz") == on_a_new_connection(node, "/metrics", node.admin.headers) == 200
+        assert node.metric("connections") <= 50 < node.metric("closed_idle_connections_total") - before
+        assert node.modest.ask().record["outcome"] == "complete"
+        upstream.release()
+        assert running.finish().body == HELLO
+
+
+def test_unfinished_headers_cannot_fill_the_memory(node):
+    head = b"GET / HTTP/1.1\r\n" + b"x: %b\r\n" % (b"x" * 8000) * 120
+    with ExitStack() as stack:
+        held = [stack.enter_context(node.connect()) for _ in range(40)]
+        for connection in held:
+            with suppress(ConnectionError):
+                connection.sendall(head)
+        wait_until(lambda: len(select.select(held, [], [], 0)[0]) == 6)
+        assert all(map(is_closed, select.select(held, [], [], 0)[0]))
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="limits the descriptors of another process")
+def test_idle_connections_make_way_when_descriptors_run_short(node):
+    process = psutil.Process(node.process.pid)
+    before = process.rlimit(psutil.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        process.rlimit(psutil.RLIMIT_NOFILE, (process.num_fds() + 150, before[1]))
+        stack.callback(process.rlimit, psutil.RLIMIT_NOFILE, before)
+        for number in range(300):
+            stack.enter_context(node.connect())
+            assert number % 10 or on_a_new_connection(node, "/healthz") == 200
+        assert node.modest.ask().record["outcome"] == "complete"
+
+
+def test_a_lone_seat_may_take_the_whole_node_and_the_operator_still_gets_in(tmp_path, upstream):
+    with Crowded(tmp_path, upstream.url, "max_connections = 20\nmax_bodies_size = 18000") as node, ExitStack() as stack:
+        fill(node, stack, seat := node.admin.seat(), 18)
+        with node.begin(seat, SLOW) as one_more:
+            assert answer_on(one_more) == (503, "node_connections_limit", "2")
+        assert (node.used("bodies"), node.refusals("connections", seat, "node")) == (18_000, 1)
+        assert on_a_new_connection(node, "/tailrace/admin/seats", node.admin.headers) == 200

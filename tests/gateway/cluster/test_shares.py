@@ -1,0 +1,84 @@
+"""A seat's share of the stream store and a token's number of streams, on each store and across nodes."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from tailrace.simulator import Reply
+from tests.support.frames import HELLO
+from tests.support.gateway.admin import Admin
+from tests.support.gateway.budgets import metric
+from tests.support.gateway.cluster import nodes
+from tests.support.gateway.process import QUESTION
+from tests.support.gateway.resumable import RESUMABLE, counting, finished, numbered
+from tests.support.programs import wait_until
+
+AT_ITS_SHARE = "This seat has its whole share of the room for resumable streams (max_seat_share of max_stored_size)."
+
+
+@pytest.fixture(scope="module")
+def pair(stores, tmp_path_factory, shared_simulator):
+    limits = {"max_stored_size": "400KB", "stream_retention": 4, "recovery": "off"}
+    with nodes(tmp_path_factory.mktemp("shares"), shared_simulator.url, **limits, **stores()) as both:
+        yield both
+
+
+def new_token(node, key=None, **terms):
+    terms = {"scope": "start", "models": [QUESTION["model"]], "max_tokens": QUESTION["max_tokens"], **terms}
+    answer = node.http.post("/tailrace/v1/tokens", json=terms, headers={"x-api-key": key or node.key})
+    return {"x-api-key": answer.json()["token"]}
+
+
+def status_of(node, headers, **fields):
+    with node.open(headers=headers, **fields) as live:
+        return live.finish().status
+
+
+def test_a_token_starts_as_many_streams_as_it_may_and_a_repeat_is_not_another(pair, upstream):
+    token = new_token(pair[0], max_streams=1) | RESUMABLE
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(lambda node: finished(node, token | {"idempotency-key": "a"}), pair * 3))
+    assert ({answer.status for answer in answers}, len({answer.body for answer in answers})) == ({200}, 1)
+    refused = finished(pair[1], token | {"idempotency-key": "b"})
+    assert (refused.status, refused.record["outcome"], refused.headers["x-should-retry"]) == (403, "failed", "false")
+    assert "has started all the streams that it may, which is 1." in refused.error[1]
+    assert status_of(pair[0], token | {"idempotency-key": "a", "tailrace-resumable": "false"}) == 403
+    assert (status_of(pair[1], token | {"idempotency-key": "a"}), len(upstream.received)) == (200, 1)
+    assert metric(Admin(pair[1]), pair[1], "capacity_refusals_total", cap="token_streams", seat="web-app") == 1
+
+
+def test_requests_at_both_nodes_at_once_do_not_pass_a_tokens_number(pair, upstream):
+    token = new_token(pair[0], max_streams=3)
+    assert status_of(pair[0], token, model="claude-opus-5") == 403
+    with ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(lambda node: status_of(node, token), pair * 4)) == [200] * 3 + [403] * 5
+    assert len(upstream.received) == 3
+
+
+def test_a_seat_that_fills_its_share_on_both_nodes_ends_only_its_own_streams(pair, upstream):
+    def used(node):
+        return metric(admin, node, "capacity_used", cap="stored_streams")
+
+    here = pair[0]
+    admin = Admin(here)
+    greedy = {"x-api-key": (seat := admin.seat()).key} | RESUMABLE
+    token = new_token(here, seat.key, max_streams=1) | RESUMABLE
+    wait_until(lambda: all(metric(admin, node, "seat_share") < 1 for node in pair))
+    large = Reply(body=counting(50, "x" * 10_000), fault="stall@30")
+    upstream.queue(large, large, Reply(body=HELLO, fault="stall@3"))
+    with ExitStack() as stack:
+        both = [stack.enter_context(node.open(headers=greedy)) for node in pair]
+        for live in both:
+            live.read_until(b"id: 30\n")
+        upstream.release()
+        modest = stack.enter_context(here.open(headers=RESUMABLE))
+        assert {live.finish().error for live in both} == {("rate_limit_error", AT_ITS_SHARE)}
+        wait_until(lambda: used(here) > 400 * 1024)
+        refused = finished(here, token)
+        assert (refused.status, refused.error[1], refused.headers["retry-after"]) == (429, AT_ITS_SHARE, "2")
+        upstream.release()
+        assert modest.finish().body == numbered(HELLO)
+    assert finished(here).record["outcome"] == "complete"
+    wait_until(lambda: used(here) < 100_000)
+    assert status_of(here, token) == 200
