@@ -7,8 +7,8 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from ipaddress import IPv6Address
 from typing import Any, TypeVar
@@ -28,6 +28,10 @@ else:
 _T = TypeVar("_T")
 _SECONDS_TO_FINISH = 2.0
 _BACKLOG = 2048
+
+NewProtocol = Callable[[], asyncio.Protocol]
+Listen = Callable[[NewProtocol, ssl.SSLContext | None], AbstractAsyncContextManager[str]]
+"""Gives each new connection a protocol for as long as the block runs, and gives the URL at which they arrive."""
 
 
 def _without_request_bytes(record: logging.LogRecord) -> bool:
@@ -49,8 +53,12 @@ async def listening(
     port: int,
     new_protocol: Callable[[web.Server], asyncio.Protocol] = lambda server: server(),
     tls: ssl.SSLContext | None = None,
+    listen: Listen | None = None,
 ) -> AsyncIterator[str]:
-    """Serves `app` for as long as the block runs, and gives its URL. Port 0 picks a free port."""
+    """Serves `app` for as long as the block runs, and gives its URL. Port 0 picks a free port.
+
+    With `listen`, connections come from that and not from the host and port.
+    """
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=_SECONDS_TO_FINISH, **HTTP_OPTIONS)
     await runner.setup()
     async with AsyncExitStack() as at_exit:
@@ -62,14 +70,38 @@ async def listening(
             descriptors.check()
             return new_protocol(server)
 
-        try:
-            listener = await _listen(accept, host, port, tls)
-        except (OSError, UnicodeError) as error:
-            raise _cannot_listen(host, port, error) from error
-        at_exit.callback(listener.close)
+        url = await at_exit.enter_async_context((listen or partial(_listening_on, host, port))(accept, tls))
         at_exit.callback(asyncio.create_task(descriptors.keep_checking()).cancel)
-        address, port = listener.sockets[0].getsockname()[:2]
-        yield str(URL.build(scheme="https" if tls else "http", host=address, port=port))
+        yield url
+
+
+@asynccontextmanager
+async def _listening_on(host: str, port: int, accept: NewProtocol, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
+    listener = await _listen(accept, host, port, tls)
+    try:
+        yield url_of(listener.sockets[0].getsockname(), tls=bool(tls))
+    finally:
+        listener.close()
+
+
+@asynccontextmanager
+async def listening_sockets(host: str, port: int) -> AsyncIterator[list[socket.socket]]:
+    """Gives the sockets on which `listening` would listen, for the caller to accept from."""
+    with ExitStack() as at_exit:
+        listener = await _listen(asyncio.Protocol, host, port, None, start_serving=False)
+        sockets = [at_exit.enter_context(socket.socket(fileno=os.dup(one.fileno()))) for one in listener.sockets]
+        listener.close()
+        for one in sockets:
+            one.setblocking(False)
+            try:
+                one.listen(_BACKLOG)
+            except OSError as error:
+                raise _cannot_listen(host, port, error) from error
+        yield sockets
+
+
+def url_of(address: tuple[Any, ...], *, tls: bool) -> str:
+    return str(URL.build(scheme="https" if tls else "http", host=address[0], port=address[1]))
 
 
 def check_host(host: str, port: int) -> None:
@@ -94,14 +126,18 @@ def _cannot_listen(host: str, port: int, error: Exception) -> Problem:
 
 
 async def _listen(
-    accept: Callable[[], asyncio.Protocol], host: str, port: int, tls: ssl.SSLContext | None
+    accept: NewProtocol, host: str, port: int, tls: ssl.SSLContext | None, *, start_serving: bool = True
 ) -> asyncio.Server:
     loop = asyncio.get_running_loop()
-    if _is_every_ipv6_address(host) and socket.has_dualstack_ipv6():
-        # The event loop would make a socket that refuses IPv4 callers.
-        dual_stack = socket.create_server((host, port), family=socket.AF_INET6, dualstack_ipv6=True)
-        return await loop.create_server(accept, sock=dual_stack, backlog=_BACKLOG, ssl=tls)
-    return await loop.create_server(accept, host, port, backlog=_BACKLOG, ssl=tls)
+    options: dict[str, Any] = {"backlog": _BACKLOG, "ssl": tls, "start_serving": start_serving}
+    try:
+        if _is_every_ipv6_address(host) and socket.has_dualstack_ipv6():
+            # The event loop would make a socket that refuses IPv4 callers.
+            dual_stack = socket.create_server((host, port), family=socket.AF_INET6, dualstack_ipv6=True)
+            return await loop.create_server(accept, sock=dual_stack, **options)
+        return await loop.create_server(accept, host, port, **options)
+    except (OSError, UnicodeError) as error:
+        raise _cannot_listen(host, port, error) from error
 
 
 def _is_every_ipv6_address(host: str) -> bool:
@@ -125,10 +161,12 @@ def run_until_stopped(
     announce: Callable[[_T], None],
     drain: Callable[[_T], Awaitable[None]] | None = None,
     reload: Callable[[_T], Awaitable[object]] | None = None,
+    watch: Callable[[_T], Coroutine[Any, Any, None]] | None = None,
 ) -> None:
     """Runs `service` until a signal comes. After SIGTERM it first waits for `drain`, or for a second signal.
 
-    With `reload`, SIGHUP calls that and never stops the service.
+    With `reload`, SIGHUP calls that and never stops the service. `watch` runs beside the service, which stops if
+    that ends or raises.
     """
 
     async def run() -> None:
@@ -142,18 +180,27 @@ def run_until_stopped(
             announce(started)
             if reload and hangup:
                 stack.callback(asyncio.create_task(_after_each(hangup, partial(reload, started))).cancel)
-            if await signals.get() == signal.SIGTERM and drain:
-                waits: list[asyncio.Future[Any]] = [
-                    asyncio.ensure_future(drain(started)),
-                    asyncio.create_task(signals.get()),
-                ]
-                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-                for wait in waits:
-                    wait.cancel()
+            if await first_of(signals.get(), *([watch(started)] if watch else [])) == signal.SIGTERM and drain:
+                await first_of(drain(started), signals.get())
 
+    run_in_new_loop(run())
+
+
+def run_in_new_loop(main: Coroutine[Any, Any, _T]) -> _T:
     raise_soft_limit()
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(run())
+        return runner.run(main)
+
+
+async def first_of(*awaitables: Awaitable[Any]) -> Any:
+    """Returns or raises what the first to finish does, and cancels the others."""
+    waits = [asyncio.ensure_future(one) for one in awaitables]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        return next(wait for wait in waits if wait.done()).result()
+    finally:
+        for wait in waits:
+            wait.cancel()
 
 
 @contextmanager

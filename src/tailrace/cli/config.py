@@ -20,6 +20,7 @@ def check(
     config: Path | None = None,
     host: str | None = None,
     port: int | None = None,
+    workers: int | None = None,
     upstream: str | None = None,
     data_dir: Path | None = None,
 ) -> None:
@@ -33,12 +34,14 @@ def check(
         As for `serve`.
     port
         As for `serve`.
+    workers
+        As for `serve`.
     upstream
         As for `serve`.
     data_dir
         As for `serve`.
     """
-    source = SettingsSource.of(config, host=host, port=port, upstream=upstream, data_dir=data_dir)
+    source = SettingsSource.of(config, host=host, port=port, workers=workers, upstream=upstream, data_dir=data_dir)
     settings = source.load()
     configuration = read_configuration(settings, source.file)
     check_can_start(settings)

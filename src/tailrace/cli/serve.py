@@ -1,6 +1,5 @@
 """`tailrace serve`."""
 
-import gc
 import os
 import shlex
 import signal
@@ -10,10 +9,11 @@ from tailrace.cli.options.data import DataOptions
 from tailrace.gateway.accounts.keys import count_active_keys
 from tailrace.gateway.admin.model_names import settings_warnings
 from tailrace.gateway.admin.seat_rules import SeatRules
-from tailrace.gateway.server.app import Node, serving
+from tailrace.gateway.server.app import serving, tune_garbage_collector
 from tailrace.gateway.server.configuration import check_can_start, read_configuration
 from tailrace.gateway.server.demo import RunningDemo, serving_demo
 from tailrace.gateway.server.reload import ConfigurationSource
+from tailrace.gateway.server.workers.supervisor import Supervisor, supervising
 from tailrace.gateway.settings.current import Current
 from tailrace.gateway.settings.load import SettingsSource
 from tailrace.gateway.settings.schema import Settings
@@ -32,6 +32,7 @@ def serve(
     *,
     host: str | None = None,
     port: int | None = None,
+    workers: int | None = None,
     upstream: str | None = None,
     samples: bool = False,
     data: DataOptions = DataOptions(),
@@ -44,6 +45,8 @@ def serve(
         The address to listen on; 127.0.0.1 by default.
     port
         The port to listen on; 8787 by default, and 0 picks a free one.
+    workers
+        The number of processes that share the port; 1 by default. Several need redis_url.
     upstream
         The base URL to call in place of the Claude API.
     samples
@@ -53,15 +56,14 @@ def serve(
         raise BadInput("--samples makes up the demo's history, and needs --demo")
     if data.demo and upstream:
         raise BadInput("--demo calls the simulator and --upstream calls a URL; give one of them")
+    if data.demo and workers not in (None, 1):
+        raise BadInput("--demo runs in one process, with its simulator; leave out --workers")
     source = SettingsSource.of(
-        data.config, demo=data.demo, data_dir=data.data_dir, host=host, port=port, upstream=upstream
+        data.config, demo=data.demo, data_dir=data.data_dir, host=host, port=port, workers=workers, upstream=upstream
     )
     settings = source.load()
     set_up_logging(settings)
-    # The imported modules are never freed, so the garbage collector need not walk them.
-    gc.freeze()
-    # Reference counting frees nearly everything, so looking for cycles every 700 objects wastes time.
-    gc.set_threshold(20_000)
+    tune_garbage_collector()
     if data.demo:
         _serve_demo(settings, source, samples)
     else:
@@ -74,8 +76,7 @@ def _serve(settings: Settings, source: SettingsSource) -> None:
     check_can_start(settings)
     addresses = ", then ".join(access.upstream.base_url for access in configuration.now.upstreams)
 
-    def announce(node: Node) -> None:
-        url = node.url
+    def announce(url: str) -> None:
         with store.reading() as connection:
             has_keys = count_active_keys(connection) > 0
             known_models = SeatRules.of_gateway(settings, configuration.now.prices).models
@@ -94,8 +95,14 @@ def _serve(settings: Settings, source: SettingsSource) -> None:
             _announce("It has no keys yet. `tailrace keys create --seat NAME` makes one, which works at once.")
 
     with new_or_existing(Store.of(settings)) as store:
-        service = serving(ConfigurationSource(source, read), configuration, store)
-        run_until_stopped(service, announce, lambda node: node.drain(), lambda node: node.reload())
+        if settings.workers > 1:
+            watch = partial(Supervisor.watch, announce=announce)
+            run_until_stopped(supervising(source, settings), lambda _: None, Supervisor.drain, Supervisor.reload, watch)
+        else:
+            service = serving(ConfigurationSource(source, read), configuration, store)
+            run_until_stopped(
+                service, lambda node: announce(node.url), lambda node: node.drain(), lambda node: node.reload()
+            )
 
 
 def _serve_demo(settings: Settings, source: SettingsSource, samples: bool) -> None:

@@ -1,7 +1,7 @@
 """What the console's pages share: the gateway's services, rendering, links and the wording of errors."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 from urllib.parse import urlencode
@@ -27,9 +27,8 @@ from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.sign_on.service import CurrentSignOn
 from tailrace.gateway.store.database import Store
-from tailrace.gateway.upstream.rate_limits import RateLimits
+from tailrace.gateway.upstream.state import UpstreamState
 from tailrace.problems import BadInput, BadValue, Conflict, Forbidden, NotFound, Problem
-from tailrace.recovery.shared.health import UpstreamHealth
 from tailrace.text import one_line
 
 FORM = web.RequestKey("form", dict[str, str])
@@ -73,8 +72,7 @@ class ConsoleContext:
     store: Store
     ledger: LedgerWriter
     admission: Admission
-    health: UpstreamHealth
-    rate_limits: RateLimits
+    upstream_state: Callable[[], Awaitable[UpstreamState]]
     demo: Demo | None
     sign_on: CurrentSignOn
 

@@ -21,7 +21,7 @@ from tailrace.gateway.http.invalid_requests import EnvelopeRequestHandler
 from tailrace.gateway.http.request_ids import HEADER, new_error_id
 from tailrace.gateway.http.second_parser import InvalidBody, SecondParser
 from tailrace.gateway.settings.current import Configuration, Current
-from tailrace.hosting import listening
+from tailrace.hosting import Listen, listening
 from tailrace.protocol.message.api_error import APIError
 
 _CONNECTIONS = web.AppKey("connections", set["_GuardedConnection"])
@@ -31,7 +31,7 @@ _Count = Callable[[asyncio.Transport], Connection]
 
 @asynccontextmanager
 async def listening_with_limits(
-    app: web.Application, configuration: Current[Configuration], counted: Connections
+    app: web.Application, configuration: Current[Configuration], counted: Connections, listen: Listen | None
 ) -> AsyncIterator[str]:
     """As `hosting.listening`, but with TLS, a cap on connections, and `caller_timeout`."""
     settings = configuration.now.settings
@@ -69,7 +69,7 @@ async def listening_with_limits(
         return guarded(lambda transport: counted.add(transport.abort))
 
     app.middlewares.insert(0, _track_request)
-    async with listening(app, settings.host, settings.port, new_connection) as url:
+    async with listening(app, settings.host, settings.port, new_connection, listen=listen) as url:
         checking = asyncio.create_task(check_connections())
         try:
             yield url.replace("http", "https", 1) if serves_tls else url

@@ -1,11 +1,14 @@
 """Starts the gateway's parts in order. They stop in the reverse order, which loses no record."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+import asyncio
+import gc
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
+from prometheus_client import Metric
 
 from tailrace.gateway.accounts.authenticator import Authenticator
 from tailrace.gateway.accounts.limits.admission import Admission
@@ -35,16 +38,19 @@ from tailrace.gateway.relay.running import RunningRelays
 from tailrace.gateway.relay.services import Services
 from tailrace.gateway.relay.takeover import Takeover
 from tailrace.gateway.server.background_jobs import Job, note_seats, running_jobs, storage_jobs
-from tailrace.gateway.server.reload import ConfigurationSource, Reloader
+from tailrace.gateway.server.reload import ConfigurationSource, Reloader, ReloadReport
 from tailrace.gateway.server.stores import SharedStores, open_shared_stores
-from tailrace.gateway.server.telemetry import Telemetry, running_telemetry
+from tailrace.gateway.server.telemetry import metrics_route, running_telemetry
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.sign_on.checks import Checks
 from tailrace.gateway.sign_on.service import CurrentSignOn
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.streams.log import StreamLog
-from tailrace.gateway.telemetry.node_health import NodeHealth, readiness_route
+from tailrace.gateway.telemetry.node_health import NodeHealth, NodeStatus, readiness_route
 from tailrace.gateway.upstream.client import UpstreamClient
+from tailrace.gateway.upstream.rate_limits import RateLimit
+from tailrace.gateway.upstream.state import UpstreamState
+from tailrace.hosting import Listen
 from tailrace.recovery.shared.retry_budget import RetryBudget
 
 
@@ -56,11 +62,36 @@ class Node(NamedTuple):
     """For SIGHUP."""
     services: Current[Services]
     drop_callers: Callable[[], int]
+    reloader: Reloader
+    status: Callable[[], Awaitable[NodeStatus]]
+    metrics: Callable[[Iterable[RateLimit]], Awaitable[list[Metric]]]
+    end_leases: Callable[[str], Awaitable[None]]
+    """For another node, which is known to be dead."""
+
+
+class Supervision(NamedTuple):
+    """What a worker gets from its supervisor: connections, and answers that cover all the workers."""
+
+    listen: Listen
+    status: Callable[[], Awaitable[NodeStatus | None]]
+    metrics: Callable[[], Awaitable[list[Metric]]]
+    reload: Callable[[str], Awaitable[ReloadReport]]
+
+
+def tune_garbage_collector() -> None:
+    # The imported modules are never freed, so the garbage collector need not walk them.
+    gc.freeze()
+    # Reference counting frees nearly everything, so looking for cycles every 700 objects wastes time.
+    gc.set_threshold(20_000)
 
 
 @asynccontextmanager
 async def serving(
-    source: ConfigurationSource, configuration: Current[Configuration], store: Store, demo: Demo | None = None
+    source: ConfigurationSource,
+    configuration: Current[Configuration],
+    store: Store,
+    demo: Demo | None = None,
+    supervision: Supervision | None = None,
 ) -> AsyncIterator[Node]:
     """Run the gateway for as long as the block runs."""
     # See `settings/current.py` before you give a part `settings`, or a value from it.
@@ -114,12 +145,21 @@ async def serving(
         sign_on = CurrentSignOn(configuration, store)
         await start(running_jobs(Job(Checks(sign_on, store, telemetry.metrics.count_sign_on_check).check_due)))
 
-        app = _build_app(configuration, services, telemetry, partial(_node_health, services, shared), demo, sign_on)
-        reloader = Reloader(source, configuration, services, telemetry.metrics, shared.node)
-        app.add_routes([reloader.route()])
+        async def own_metrics(rate_limits: Iterable[RateLimit] = client.rate_limits) -> list[Metric]:
+            return await telemetry.metrics.collect(_node_health(services, shared), rate_limits)
+
+        own_status = partial(_node_status, services, shared)
+
+        async def status() -> NodeStatus:
+            return (await supervision.status() if supervision else None) or await own_status()
+
+        listen, _, all_metrics, reload_workers = supervision or (None, None, own_metrics, None)
+        app = _build_app(configuration, services, status, demo, sign_on)
+        reloader = Reloader(source, configuration, services, telemetry.metrics.reloads, shared.node, reload_workers)
+        app.add_routes([metrics_route(store, all_metrics), reloader.route()])
         app.add_routes(BatchRoutes(services, batch_accounting, batch_metering).table())
         check_routes_name_permissions(app)
-        url = await start(listening_with_limits(app, configuration, capacity.connections))
+        url = await start(listening_with_limits(app, configuration, capacity.connections, listen))
         # These run before the server stops, since it waits for the open responses to end.
         stack.callback(streams.disconnect_remote_readers)
         stack.callback(relays.stop)
@@ -134,6 +174,10 @@ async def serving(
             partial(reloader.reload, "SIGHUP"),
             services,
             partial(drop_callers, app),
+            reloader,
+            own_status,
+            own_metrics,
+            shared.end_leases,
         )
 
 
@@ -145,16 +189,25 @@ def _node_health(current: Current[Services], shared: SharedStores) -> NodeHealth
     return NodeHealth(*counts, database_up, streams.up, relays.draining)
 
 
+async def _node_status(current: Current[Services], shared: SharedStores) -> NodeStatus:
+    services, now = current.now, asyncio.get_running_loop().time()
+    names = (upstream.shown_name for upstream in services.settings.upstreams_in_order)
+    rests = {name: services.upstreams.shared.health.rest_left(name, now) for name in names}
+    readiness = _node_health(current, shared).readiness(damaged=bool(services.store.damage))
+    return NodeStatus(readiness, UpstreamState([*services.upstreams.rate_limits], rests))
+
+
 def _build_app(
     configuration: Current[Configuration],
     services: Current[Services],
-    telemetry: Telemetry,
-    node_health: Callable[[], NodeHealth],
+    status: Callable[[], Awaitable[NodeStatus]],
     demo: Demo | None,
     sign_on: CurrentSignOn,
 ) -> web.Application:
+    async def upstream_state() -> UpstreamState:
+        return (await status()).upstreams
+
     store, ledger = services.now.store, services.now.ledger
-    health, rate_limits = services.now.upstreams.shared.health, services.now.upstreams.rate_limits
     app = web.Application(middlewares=[in_error_envelope, admin_only(store)])
     app.on_response_prepare.extend([add_request_id, add_rate_limit_headers])
     app.add_routes(Routes(services).table())
@@ -164,8 +217,8 @@ def _build_app(
     app.add_subapp(
         "/console",
         console_app(
-            ConsoleContext(configuration, store, ledger, services.now.admission, health, rate_limits, demo, sign_on)
+            ConsoleContext(configuration, store, ledger, services.now.admission, upstream_state, demo, sign_on)
         ),
     )
-    app.add_routes([*telemetry.routes(store, node_health, rate_limits), readiness_route(node_health, store)])
+    app.add_routes([readiness_route(status)])
     return app

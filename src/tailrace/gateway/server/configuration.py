@@ -1,5 +1,6 @@
 """Reads and checks all that the settings name. Start-up, a reload and `tailrace config check` share this."""
 
+import socket
 from pathlib import Path
 
 from tailrace.credentials.access import Access
@@ -14,6 +15,7 @@ from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.sqlite.engine import SQLite
 from tailrace.gateway.store.valkey import Valkey
 from tailrace.hosting import check_host
+from tailrace.problems import BadInput
 
 
 def read_configuration(settings: Settings, file: Path | None, upstreams: list[Access] | None = None) -> Configuration:
@@ -33,6 +35,8 @@ def read_configuration(settings: Settings, file: Path | None, upstreams: list[Ac
 
 def check_can_start(settings: Settings) -> None:
     """Check the settings that only a start puts in force. This connects to nothing and creates nothing."""
+    if settings.workers > 1:
+        _check_can_have_workers(settings)
     database = Store.of(settings).database
     if isinstance(database, SQLite):
         database.check_folder()
@@ -41,3 +45,16 @@ def check_can_start(settings: Settings) -> None:
     if settings.otlp_endpoint:
         import_traces()
     check_host(settings.host, settings.port)
+
+
+def _check_can_have_workers(settings: Settings) -> None:
+    if not hasattr(socket, "send_fds"):
+        raise BadInput(
+            "several workers need Linux or another Unix, to pass connections between processes. "
+            "Run a node on each of several ports instead, behind a load balancer"
+        )
+    if not settings.redis_url:
+        raise BadInput(
+            f"{settings.workers} workers need redis_url, since they share limits and streams through Valkey or Redis. "
+            "Set it, as in TAILRACE_REDIS_URL=redis://127.0.0.1:6379, or run one worker"
+        )

@@ -24,7 +24,7 @@ from tailrace.gateway.store.database import Store
 from tailrace.problems import BadInput
 from tailrace.simulator import Simulator
 
-_NOT_FOR_TESTS = ("upstream", "upstreams", "api_key_file", "data_dir", "database_url", "redis_url")
+_NOT_FOR_TESTS = ("upstream", "upstreams", "api_key_file", "data_dir", "workers", "database_url", "redis_url")
 _DEFAULTS = {"port": 0, "retry_delay": 0.01}
 _SECONDS_BETWEEN_CHECKS = 0.005
 

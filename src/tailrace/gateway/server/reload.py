@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import msgspec
@@ -30,7 +30,7 @@ from tailrace.gateway.settings.load import SettingsSource
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.telemetry.logs import log_for_operator
-from tailrace.gateway.telemetry.metrics import Metrics
+from tailrace.gateway.telemetry.metrics import ReloadMetrics
 from tailrace.problems import BadInput, Problem
 from tailrace.text import one_line
 
@@ -58,30 +58,48 @@ class Reloader:
         source: ConfigurationSource,
         configuration: Current[Configuration],
         services: Current[Services],
-        metrics: Metrics,
+        metrics: ReloadMetrics,
         node: str,
+        reload_workers: Callable[[str], Awaitable[ReloadReport]] | None,
     ) -> None:
         self._source, self._configuration, self._services = source, configuration, services
         self._metrics, self._node = metrics, node
         self._one_at_a_time = asyncio.Lock()
+        self._prepared: Configuration | None = None
+        self._reload_all = reload_workers or self.reload
 
     def route(self) -> web.RouteDef:
         return web.post(f"{ADMIN_PATH}/reload", self._answer)
 
     async def reload(self, actor: str) -> ReloadReport:
+        """A supervisor takes these same steps, each of them with all of its workers."""
         async with self._one_at_a_time:
-            try:
-                configuration, report = await asyncio.to_thread(self._read)
-                self._put_in_force(configuration)
-            except Problem as problem:
-                report = ReloadReport(self._node, error=_without_secrets(str(problem)))
-            except Exception as error:
-                # Its message could quote a file that holds a key.
-                report = ReloadReport(self._node, error=f"an unexpected {type(error).__name__}")
-            self._metrics.count_reload(len(report.needs_restart), failed=bool(report.error))
-            await self._add_to_audit_trail(actor, report)
-            _log_report(report)
-            return report
+            report, _ = await self.prepare()
+            await self.finish(report)
+            self._metrics.count(len(report.needs_restart), failed=bool(report.error))
+            return await self.report(actor, report)
+
+    async def prepare(self) -> tuple[ReloadReport, Settings | None]:
+        """Read the files, and return the settings that `finish` would put in force."""
+        try:
+            self._prepared, report = await asyncio.to_thread(self._read)
+        except Problem as problem:
+            return ReloadReport(self._node, error=_without_secrets(str(problem))), None
+        except Exception as error:
+            # Its message could quote a file that holds a key.
+            return ReloadReport(self._node, error=f"an unexpected {type(error).__name__}"), None
+        return report, self._prepared.settings
+
+    async def finish(self, report: ReloadReport) -> None:
+        prepared, self._prepared = self._prepared, None
+        if prepared and not report.error:
+            self._put_in_force(prepared)
+
+    async def report(self, actor: str, report: ReloadReport) -> ReloadReport:
+        report.node = self._node
+        await self._add_to_audit_trail(actor, report)
+        _log_report(report)
+        return report
 
     @needs(Permission.MANAGE_GATEWAY)
     async def _answer(self, request: web.Request) -> web.Response:
@@ -89,7 +107,7 @@ class Reloader:
         if await read_fields_of(request, self._configuration.now.settings):
             raise BadInput("this route takes no fields; it reads the gateway's own settings file")
         # A caller that leaves must not stop a reload between its effect and its report.
-        report = await asyncio.shield(self.reload(request[OPERATOR].name))
+        report = await asyncio.shield(self._reload_all(request[OPERATOR].name))
         if report.error:
             raise BadInput(_failure(report))
         shown = msgspec.structs.asdict(report)

@@ -29,6 +29,10 @@ class SharedStores(NamedTuple):
     cluster_limits: ClusterLimits | None
     prompt_caches: PromptCaches
 
+    async def end_leases(self, node: str) -> None:
+        for leases in (self.stream_leases, self.ledger_leases):
+            await leases.end(node)
+
 
 @asynccontextmanager
 async def open_shared_stores(configuration: Current[Configuration], store: Store) -> AsyncIterator[SharedStores]:

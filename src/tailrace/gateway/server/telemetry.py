@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from aiohttp import web
+from prometheus_client import Metric
 
 from tailrace.gateway.accounts.roles import Permission
 from tailrace.gateway.console.access import CachedAdminCheck
@@ -14,9 +15,7 @@ from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.telemetry.logs import log_settled
-from tailrace.gateway.telemetry.metrics import CONTENT_TYPE, Metrics
-from tailrace.gateway.telemetry.node_health import NodeHealth
-from tailrace.gateway.upstream.rate_limits import RateLimits
+from tailrace.gateway.telemetry.metrics import CONTENT_TYPE, Metrics, exposition
 from tailrace.problems import BadInput
 
 if TYPE_CHECKING:
@@ -39,17 +38,15 @@ class Telemetry:
             except Exception:
                 _log.exception("%s could not be reported", record.id, extra={"request_id": record.id})
 
-    def routes(
-        self, store: Store, node_health: Callable[[], NodeHealth], rate_limits: RateLimits
-    ) -> list[web.RouteDef]:
-        admins = CachedAdminCheck(store)
 
-        async def scrape(request: web.Request) -> web.Response:
-            (await admins.operator_of(request)).scope_of(Permission.READ_GATEWAY)
-            body = await self.metrics.exposition(node_health(), rate_limits)
-            return web.Response(body=body, headers={"content-type": CONTENT_TYPE})
+def metrics_route(store: Store, collect: Callable[[], Awaitable[list[Metric]]]) -> web.RouteDef:
+    admins = CachedAdminCheck(store)
 
-        return [web.get("/metrics", scrape)]
+    async def scrape(request: web.Request) -> web.Response:
+        (await admins.operator_of(request)).scope_of(Permission.READ_GATEWAY)
+        return web.Response(body=await exposition(await collect()), headers={"content-type": CONTENT_TYPE})
+
+    return web.get("/metrics", scrape)
 
 
 @asynccontextmanager

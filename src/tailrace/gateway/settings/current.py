@@ -18,6 +18,7 @@ from tailrace.gateway.settings.sign_on import ProviderAccess
 NEED_RESTART = (
     "host",
     "port",
+    "workers",
     "path_prefix",
     "data_dir",
     "database_url",

@@ -46,6 +46,7 @@ _POLICY_SETTINGS = [field.name for field in fields(Policy) if field.name not in 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     host: Annotated[str, msgspec.Meta(min_length=1)] = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8787
+    workers: Annotated[int, msgspec.Meta(ge=1, le=256)] = 1
     tls_cert: Path | None = None
     tls_key: Path | None = None
     path_prefix: PathPrefix = _NO_PREFIX
@@ -159,4 +160,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def for_demo(self) -> "Settings":
         """Return these settings with a separate data folder, so that a demo never touches real keys or records."""
         unset = dict.fromkeys(("database_url", "redis_url", "api_key_file", "sso_issuer", "sso_client_id"))
-        return msgspec.structs.replace(self, data_dir=self.data_dir / "demo", upstreams=(), sso_groups={}, **unset)
+        return msgspec.structs.replace(
+            self, data_dir=self.data_dir / "demo", workers=1, upstreams=(), sso_groups={}, **unset
+        )

@@ -34,6 +34,9 @@ class Leases(Protocol):
 
     async def dead_among(self, names: Collection[str]) -> set[str]: ...
 
+    async def end(self, node: str) -> None:
+        """End the lease of a node that is known to have stopped."""
+
 
 def leases_in(store: Store, node: str, timeout: float) -> AbstractAsyncContextManager[Leases]:
     """Hold this node's lease in the database for as long as the block runs."""
@@ -62,6 +65,9 @@ class FileLeases:
 
     async def dead_among(self, names: Collection[str]) -> set[str]:
         return await asyncio.to_thread(lambda: set(filter(self.is_dead, names))) if names else set()
+
+    async def end(self, node: str) -> None:
+        """The system has done so."""
 
     def running(self) -> list[str]:
         return [file.stem for file in self._sqlite.data_dir.glob("node-*.lock") if not self.is_dead(file.stem)]
@@ -93,14 +99,14 @@ class Heartbeat(ABC):
         while self._renewing.cancel():
             await asyncio.wait([self._renewing], timeout=_SECONDS_BETWEEN_CANCELS)
         with suppress(StoreError):
-            await self._leave()
+            await self.end(self.node)
 
     @abstractmethod
     async def _renew(self, *, evict: bool) -> None:
         """Evict only while most of this node's own lease is left, since this call may have waited out an outage."""
 
     @abstractmethod
-    async def _leave(self) -> None: ...
+    async def end(self, node: str) -> None: ...
 
     async def _renew_and_evict(self) -> None:
         if (now := monotonic()) - self._renewed_at > self.timeout / 2:
@@ -147,7 +153,7 @@ class _TableLeases(Heartbeat):
 
         await self._store.write(renew, "lease")
 
-    async def _leave(self) -> None:
+    async def end(self, node: str) -> None:
         await self._store.write(
-            lambda connection: connection.execute(nodes.delete().where(nodes.c.id == self.node)), "lease"
+            lambda connection: connection.execute(nodes.delete().where(nodes.c.id == node)), "lease"
         )

@@ -72,8 +72,8 @@ class Valkey(Heartbeat):
     async def _renew(self, *, evict: bool) -> None:
         await self.call("leases", "renew", self.node, self.timeout, int(evict))
 
-    async def _leave(self) -> None:
-        await self.call("leases", "leave", self.node)
+    async def end(self, node: str) -> None:
+        await self.call("leases", "leave", node)
 
     async def _close(self) -> None:
         for client in self._clients.values():

@@ -25,12 +25,12 @@ _ATTEMPT_FIELDS = (
 _log = logging.getLogger("tailrace.server")
 
 
-def set_up_logging(settings: Settings) -> None:
+def set_up_logging(settings: Settings, worker: int | None = None) -> None:
     if settings.log_format == "text":
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        logging.basicConfig(format=f"%(asctime)s %(levelname)s {f'worker {worker}: ' if worker else ''}%(message)s")
         return
     handler = logging.StreamHandler()
-    handler.setFormatter(_JSONFormatter())
+    handler.setFormatter(_JSONFormatter(worker))
     logging.basicConfig(handlers=[handler])
     _log.setLevel(logging.INFO)
     # A record that cannot be written would be reported on stderr, which now leads back here.
@@ -64,6 +64,10 @@ def log_settled(record: Record) -> None:
 
 
 class _JSONFormatter(logging.Formatter):
+    def __init__(self, worker: int | None) -> None:
+        super().__init__()
+        self._worker = worker
+
     def format(self, record: logging.LogRecord) -> str:
         message = record.getMessage()
         if record.name == "asyncio":
@@ -75,6 +79,8 @@ class _JSONFormatter(logging.Formatter):
             "logger": record.name,
             "message": message.encode(errors="backslashreplace").decode(),
         }
+        if self._worker:
+            line["worker"] = self._worker
         if (request_id := str(getattr(record, "request_id", ""))).startswith("trq_"):
             line["request_id"] = request_id
         if record.exc_info and (error := record.exc_info[1]):

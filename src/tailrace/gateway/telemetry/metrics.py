@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import prometheus_client as prometheus
 
@@ -48,15 +48,51 @@ _RATE_LIMIT_GAUGES = {
 }
 
 
+def new_registry() -> prometheus.CollectorRegistry:
+    """It starts with this process's own metrics."""
+    registry = prometheus.CollectorRegistry()
+    # The `_created` series would double the number of series.
+    prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+    for collector in (prometheus.ProcessCollector, prometheus.PlatformCollector, prometheus.GCCollector):
+        collector(registry=registry)
+    return registry
+
+
+async def exposition(metrics: list[prometheus.Metric]) -> bytes:
+    return await asyncio.to_thread(prometheus.generate_latest, _Collected(metrics))
+
+
+class _Collected(NamedTuple):
+    metrics: list[prometheus.Metric]
+
+    def collect(self) -> list[prometheus.Metric]:
+        return self.metrics
+
+
+class ReloadMetrics:
+    def __init__(self, registry: prometheus.CollectorRegistry) -> None:
+        self._reloads = prometheus.Counter(
+            "tailrace_reloads_total", "Reloads of the settings.", ["result"], registry=registry
+        )
+        for result in ("applied", "failed"):
+            self._reloads.labels(result)
+        gauge = partial(prometheus.Gauge, registry=registry)
+        self._failed = gauge("tailrace_last_reload_failed", "Whether the latest reload of the settings failed.")
+        self._needing_restart = gauge("tailrace_settings_needing_restart", "Changed settings that wait for a restart.")
+
+    def count(self, needing_restart: int, *, failed: bool) -> None:
+        self._reloads.labels("failed" if failed else "applied").inc()
+        self._failed.set(failed)
+        if not failed:
+            self._needing_restart.set(needing_restart)
+
+
 class Metrics:
     def __init__(self, configuration: Current[Configuration], node: str) -> None:
         self._configuration = configuration
         self._seats: set[str] = set()
-        self._registry = registry = prometheus.CollectorRegistry()
-        # The `_created` series would double the number of series.
-        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
-        for collector in (prometheus.ProcessCollector, prometheus.PlatformCollector, prometheus.GCCollector):
-            collector(registry=registry)
+        self._one_at_a_time = asyncio.Lock()
+        self._registry = registry = new_registry()
         prometheus.Info("tailrace", "This node.", registry=registry).info({"version": __version__, "node": node})
 
         def counter(name: str, meaning: str, *labels: str) -> prometheus.Counter:
@@ -95,11 +131,7 @@ class Metrics:
             for name, meaning in _RATE_LIMIT_GAUGES.items()
         )
         self._tasks = gauge("tasks", "Unfinished asyncio tasks.")
-        self._reloads = counter("reloads", "Reloads of the settings.", "result")
-        for result in ("applied", "failed"):
-            self._reloads.labels(result)
-        self._reload_failed = gauge("last_reload_failed", "Whether the latest reload of the settings failed.")
-        self._needing_restart = gauge("settings_needing_restart", "Changed settings that wait for a restart.")
+        self.reloads = ReloadMetrics(registry)
         self._sign_on_checks = counter("sign_on_checks", "Checks of people with the sign-on provider.", "result")
         self._health = [(prometheus.Gauge(name, text, registry=registry), read) for name, text, read in _HEALTH_GAUGES]
 
@@ -142,12 +174,6 @@ class Metrics:
         if record.finished_early:
             _series(self._early_finishes, record.stop_reason).inc()
 
-    def count_reload(self, needing_restart: int, *, failed: bool) -> None:
-        self._reloads.labels("failed" if failed else "applied").inc()
-        self._reload_failed.set(failed)
-        if not failed:
-            self._needing_restart.set(needing_restart)
-
     def count_sign_on_check(self, result: str) -> None:
         self._sign_on_checks.labels(result).inc()
 
@@ -157,7 +183,7 @@ class Metrics:
             await asyncio.sleep(_SECONDS_BETWEEN_LAG_SAMPLES)
             self._lag.observe(max(time.monotonic() - due, 0))
 
-    async def exposition(self, node_health: NodeHealth, rate_limits: Iterable[RateLimit]) -> bytes:
+    async def collect(self, node_health: NodeHealth, rate_limits: Iterable[RateLimit]) -> list[prometheus.Metric]:
         self._limit.clear()
         self._remaining.clear()
         for one in rate_limits:
@@ -167,8 +193,9 @@ class Metrics:
         for gauge, read in self._health:
             gauge.set(read(node_health))
         self._tasks.set(len(asyncio.all_tasks()))
-        # Writing out thousands of series on the event loop would pause every stream.
-        return await asyncio.to_thread(prometheus.generate_latest, self._registry)
+        # Going through thousands of series on the event loop would pause every stream.
+        async with self._one_at_a_time:
+            return await asyncio.to_thread(lambda: [*self._registry.collect()])
 
     def _model_label(self, *names: str | None) -> str:
         models = self._configuration.now.prices.models

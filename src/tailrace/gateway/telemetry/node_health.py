@@ -1,12 +1,16 @@
 """A node's current health, which `/readyz` and the gauges in `metrics.py` report."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from aiohttp import web
 
 from tailrace.gateway.http.responses import encoded_response
-from tailrace.gateway.store.database import Store
+from tailrace.gateway.upstream.state import UpstreamState, combined_state
+
+_WORST_FIRST = ("database_damaged", "draining", "database_down", "stream_log_down", "ok")
+# A node stays ready without the stream log: all nodes would fail together, and plain streams do not need it.
+_READY = ("stream_log_down", "ok")
 
 
 class NodeHealth(NamedTuple):
@@ -18,15 +22,26 @@ class NodeHealth(NamedTuple):
     stream_log_up: bool
     draining: bool
 
+    def readiness(self, *, damaged: bool) -> str:
+        applies = damaged, self.draining, not self.database_up, not self.stream_log_up, True
+        return _WORST_FIRST[applies.index(True)]
 
-def readiness_route(node_health: Callable[[], NodeHealth], store: Store) -> web.RouteDef:
+
+class NodeStatus(NamedTuple):
+    """What the operator is told of a node, or of all the workers behind a port."""
+
+    readiness: str
+    upstreams: UpstreamState
+
+
+def combined_status(statuses: Sequence[NodeStatus]) -> NodeStatus:
+    readiness = min((one.readiness for one in statuses), key=_WORST_FIRST.index)
+    return NodeStatus(readiness, combined_state([one.upstreams for one in statuses]))
+
+
+def readiness_route(status: Callable[[], Awaitable[NodeStatus]]) -> web.RouteDef:
     async def answer(_: web.Request) -> web.Response:
-        if store.damage:
-            return encoded_response({"status": "database_damaged"}, 503)
-        now = node_health()
-        if now.draining or not now.database_up:
-            return encoded_response({"status": "draining" if now.draining else "database_down"}, 503)
-        # A node stays ready without the stream log: all nodes would fail together, and plain streams do not need it.
-        return encoded_response({"status": "ok" if now.stream_log_up else "stream_log_down"})
+        readiness = (await status()).readiness
+        return encoded_response({"status": readiness}, 200 if readiness in _READY else 503)
 
     return web.get("/readyz", answer)

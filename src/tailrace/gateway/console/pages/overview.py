@@ -1,6 +1,5 @@
 """The overview page: who is using the tokens, what is running, and how the upstreams are doing."""
 
-import asyncio
 import math
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -68,10 +67,10 @@ class Overview:
         return await self._context.render(request, "now", **await self._current_activity(request))
 
     async def _current_activity(self, request: web.Request) -> dict[str, Any]:
-        context, now = self._context, asyncio.get_running_loop().time()
+        context, state = self._context, await self._context.upstream_state()
         known_models = context.seat_rules.models
         upstreams = [
-            (own.shown_name, own.platform, context.health.rest_left(own.shown_name, now))
+            (own.shown_name, own.platform, state.rests.get(own.shown_name, 0))
             for own in context.settings.upstreams_in_order
             # An upstream's state is judged from every team's records, and quotes the latest that broke.
             if request[OPERATOR].may(Permission.READ_GATEWAY)
@@ -84,7 +83,7 @@ class Overview:
             statuses = [upstream_status(*upstream, latest[upstream[0]], known_models) for upstream in upstreams]
             return {"running": running, "running_count": count, "upstreams": statuses}
 
-        return await context.store.report(read) | {"rate_limits": list(context.rate_limits)}
+        return await context.store.report(read) | {"rate_limits": state.rate_limits}
 
 
 def _usage_history(connection: sa.Connection, scope: Scope, count: int, step: timedelta) -> dict[str, Any]:
