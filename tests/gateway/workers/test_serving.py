@@ -92,7 +92,7 @@ def test_every_worker_shows_the_newest_rate_limit_that_any_has_seen(gateway, ups
 def test_a_reload_reaches_every_worker_or_none_and_is_reported_once(gateway, upstream):
     def models():
         ask_each(gateway, model="fast")
-        return {request.json["model"] for request in upstream.received[-2:]}
+        return {request.json()["model"] for request in upstream.received[-2:]}
 
     file = gateway.home / "tailrace.toml"
     file.write_text('workers = 3\n[model_aliases]\nfast = "claude-haiku-4-5"')

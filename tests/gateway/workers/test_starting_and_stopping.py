@@ -60,8 +60,8 @@ def test_workers_that_cannot_start_end_the_gateway_with_one_line(serve):
     assert (code, line.startswith(f"tailrace: the workers cannot start: redis://127.0.0.1:{port}")) == (1, True), line
 
 
-def test_a_port_that_is_taken_is_not_shared(serve, upstream, valkey):
-    code, line = serve("--workers", "2", "--port", URL(upstream.url).port, TAILRACE_REDIS_URL=valkey.url)
+def test_a_port_that_is_taken_is_not_shared(serve, valkey):
+    code, line = serve("--workers", "2", "--port", valkey.port, TAILRACE_REDIS_URL=valkey.url)
     assert (code, line.endswith("address already in use")) == (1, True), line
 
 

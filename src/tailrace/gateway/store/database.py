@@ -20,9 +20,10 @@ from tailrace.gateway.store.sqlite.engine import SQLite, truncate_wal
 from tailrace.gateway.store.sqlite.files import means_damage
 
 _T = TypeVar("_T")
+ReadQueue = Literal["read", "poll"]
 WriteQueue = Literal["ledger", "streams", "lease"]
 # Each has its own threads, so that neither a write that waits for the lock nor a long report holds up key checks.
-_THREADS = {"report": 2, "read": 1, "write": 1, "ledger": 1, "streams": 1, "lease": 1}
+_THREADS = {"report": 2, "read": 1, "poll": 1, "write": 1, "ledger": 1, "streams": 1, "lease": 1}
 
 
 class Store:
@@ -32,6 +33,7 @@ class Store:
         self.database = PostgreSQL(url) if url else SQLite(data_dir)
         self._threads = {name: ThreadPoolExecutor(count, f"tailrace-{name}") for name, count in _THREADS.items()}
         self._locked_out_at = -math.inf
+        self._answered_at = dict.fromkeys(_THREADS, -math.inf)
         # The last gateway may have died between deleting and erasing.
         self.needs_erasing = True
 
@@ -69,9 +71,9 @@ class Store:
         """This is like `writing`, but without PostgreSQL's time limits."""
         return self._transaction(self.database.migrate)
 
-    async def read(self, work: Callable[[sa.Connection], _T]) -> _T:
+    async def read(self, work: Callable[[sa.Connection], _T], queue: ReadQueue = "read") -> _T:
         """Run `work` in a transaction, off the event loop."""
-        return await self._with_timeout(self._start("read", _run_in, self.reading(), work))
+        return await self._with_timeout(queue, _run_in, self.reading(), work)
 
     async def report(self, work: Callable[[sa.Connection], _T]) -> _T:
         """This is like `read`, but on other threads and without a time limit."""
@@ -80,10 +82,8 @@ class Store:
     async def write(self, work: Callable[[sa.Connection], _T], queue: WriteQueue | None = None) -> _T:
         """On PostgreSQL, a write in a `queue` runs beside others, so `work` must lock the rows that it relies on."""
         if queue and isinstance(self.database, PostgreSQL):
-            return await self._with_timeout(
-                self._start(queue, _run_in, self._transaction(self.database.write_concurrently), work)
-            )
-        return await self._with_timeout(self._start("write", self._write_in_turn, monotonic(), work))
+            return await self._with_timeout(queue, _run_in, self._transaction(self.database.write_concurrently), work)
+        return await self._with_timeout("write", self._write_in_turn, monotonic(), work)
 
     async def erase_deleted(self) -> None:
         """Empty SQLite's write-ahead log if it holds private data that was deleted, unless a reader is using it."""
@@ -100,14 +100,23 @@ class Store:
     def _start(self, threads: str, job: Callable[..., _T], *arguments: object) -> asyncio.Future[_T]:
         return asyncio.get_running_loop().run_in_executor(self._threads[threads], job, *arguments)
 
-    async def _with_timeout(self, job: asyncio.Future[_T]) -> _T:
-        """A write that times out may still be committed, so any write that is retried must be idempotent."""
+    async def _with_timeout(self, threads: str, work: Callable[..., _T], *arguments: object) -> _T:
+        """The time runs only while the database answers none of the jobs ahead, since a long queue is no outage.
+
+        A write that times out may still be committed, so any write that is retried must be idempotent.
+        """
+        job, queued_at = self._start(threads, work, *arguments), monotonic()
         if (timeout := self.database.timeout) is None:
             return await job
         try:
-            return await asyncio.wait_for(job, timeout)
-        except TimeoutError:
-            raise StoreError(f"{self.database.name}: no answer for {timeout} s") from None
+            while not job.done():
+                if (left := max(queued_at, self._answered_at[threads]) + timeout - monotonic()) <= 0:
+                    raise StoreError(f"{self.database.name}: no answer for {timeout} s")
+                await asyncio.wait([job], timeout=left)
+        finally:
+            job.cancel()
+        result, self._answered_at[threads] = job.result(), monotonic()
+        return result
 
     def _write_in_turn(self, queued_at: float, work: Callable[[sa.Connection], _T]) -> _T:
         # Writes that were queued behind one that timed out on the lock fail too, so that the waits do not add up.

@@ -1,8 +1,11 @@
 """The connection to Valkey or Redis. All work is done by the Lua functions in `scripts/`, each of them atomically."""
 
-from collections.abc import Collection
+import asyncio
+import math
+from collections.abc import AsyncIterator, Collection
 from functools import cache
 from importlib.resources import files
+from time import monotonic
 from typing import Any, Self
 
 from tailrace.config.values import RedisURL
@@ -11,8 +14,8 @@ from tailrace.gateway.store.leases import Heartbeat
 from tailrace.problems import BadInput
 
 _ANY = ""
-# Renewals and appends have their own connections, so that the rush of readers from a dead node cannot delay them.
-_CONNECTIONS = {"renew": 1, "append": 1, _ANY: 6}
+# Renewals, appends and polls have their own connections, so that a dead node's returning readers cannot delay them.
+_CONNECTIONS = {"renew": 1, "append": 1, "poll": 1, _ANY: 6}
 _SECONDS = 5
 
 Argument = str | bytes | int | float
@@ -24,27 +27,26 @@ class Valkey(Heartbeat):
     def __init__(self, url: RedisURL, installation: str, node: str, lease_timeout: float) -> None:
         super().__init__(node, lease_timeout)
         try:
-            from redis import ReadOnlyError, RedisError
-            from redis.asyncio import BlockingConnectionPool, Redis
+            from redis import ReadOnlyError, RedisError, ResponseError
+            from redis.asyncio import ConnectionPool, Redis
             from redis.asyncio.retry import Retry
             from redis.backoff import NoBackoff
         except ImportError as error:
             raise needs_cluster_extra("redis_url") from error
         self._name, self._prefix, self._failures = url.shown, f"tailrace:{installation}:", (RedisError, OSError)
-        options: dict[str, Any] = dict.fromkeys(("timeout", "socket_timeout", "socket_connect_timeout"), _SECONDS)
+        options: dict[str, Any] = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _SECONDS)
         # After a failover the old primary keeps its connections, and has written nothing of what it refuses.
         options["retry"] = Retry(NoBackoff(), 1, (ReadOnlyError,))
         try:
             address = "redis" + url.removeprefix("valkey") if url.startswith("valkey") else url
-            pools = {
-                function: BlockingConnectionPool.from_url(address, max_connections=count, protocol=2, **options)
-                for function, count in _CONNECTIONS.items()
-            }
+            pools = {queue: ConnectionPool.from_url(address, protocol=2, **options) for queue in _CONNECTIONS}
             # This does not connect, but it rejects an unknown option in the URL.
             pools[_ANY].connection_class(**pools[_ANY].connection_kwargs)
         except (TypeError, ValueError) as error:
             raise BadInput(f"redis_url: {error}") from error
-        self._clients = {function: Redis.from_pool(pool) for function, pool in pools.items()}
+        self._clients = {queue: Redis.from_pool(pool) for queue, pool in pools.items()}
+        self._turns = {queue: asyncio.Semaphore(count) for queue, count in _CONNECTIONS.items()}
+        self._refusal, self._last_outage = ResponseError, dict.fromkeys(_CONNECTIONS, (-math.inf, ""))
         self._script = cache(lambda name: self._clients[_ANY].register_script(_source_of(name)))
 
     async def __aenter__(self) -> Self:
@@ -58,13 +60,35 @@ class Valkey(Heartbeat):
         await super().__aexit__()
         await self._close()
 
-    async def call(self, script: str, function: str, *arguments: Argument) -> Any:
-        """Run a function of one of the files in `scripts`. It is never retried, since some are not idempotent."""
-        client = self._clients.get(function, self._clients[_ANY])
+    async def call(self, script: str, function: str, *arguments: Argument, queue: str | None = None) -> Any:
+        """Run a function of one of the files in `scripts`. It is never retried, since some are not idempotent.
+
+        It waits its turn for as long as Valkey answers the calls before it, and fails with them if Valkey does not.
+        """
+        queue, queued_at = queue or (function if function in _CONNECTIONS else _ANY), monotonic()
+        async with self._turns[queue]:
+            failed_at, reason = self._last_outage[queue]
+            if failed_at > queued_at:
+                raise ValkeyError(reason)
+            try:
+                return await self._script(script)(
+                    args=[self._prefix, function, *arguments], client=self._clients[queue]
+                )
+            except self._failures as error:
+                if not isinstance(error, self._refusal):
+                    self._last_outage[queue] = monotonic(), self._reason_for(error)
+                raise ValkeyError(self._reason_for(error)) from None
+
+    async def messages(self, channel: str) -> AsyncIterator[bytes]:
+        """Subscribe to a channel, on a connection of its own."""
         try:
-            return await self._script(script)(args=[self._prefix, function, *arguments], client=client)
+            async with self._clients["poll"].pubsub(ignore_subscribe_messages=True) as subscription:
+                await subscription.subscribe(self._prefix + channel)
+                while True:
+                    if message := await subscription.get_message(timeout=_SECONDS):
+                        yield message["data"]
         except self._failures as error:
-            raise ValkeyError(f"{self._name}: {str(error) or 'no answer'}") from None
+            raise ValkeyError(self._reason_for(error)) from None
 
     async def dead_among(self, names: Collection[str]) -> set[str]:
         return {*names} - {name.decode() for name in await self.call("leases", "living")} if names else set()
@@ -74,6 +98,9 @@ class Valkey(Heartbeat):
 
     async def end(self, node: str) -> None:
         await self.call("leases", "leave", node)
+
+    def _reason_for(self, error: Exception) -> str:
+        return f"{self._name}: {str(error) or 'no answer'}"
 
     async def _close(self) -> None:
         for client in self._clients.values():

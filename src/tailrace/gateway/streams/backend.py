@@ -6,9 +6,9 @@ node takes the stream over and raises its epoch, which is the number of takeover
 is refused, so a node that was only frozen cannot write over its successor.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import msgspec
 
@@ -54,6 +54,12 @@ class StreamStatus(NamedTuple):
     read_at: datetime | None
 
 
+class Followed(NamedTuple):
+    statuses: dict[str, StreamStatus]
+    notified: Collection[str] = ()
+    """The streams of whose next events this node will get a notice. The others must be polled."""
+
+
 class Batch(msgspec.Struct, gc=False):
     stream: StreamRow
     after_id: int
@@ -77,6 +83,9 @@ class StreamBackend(Protocol):
 
     store_name: str
 
+    def for_polling(self) -> Self:
+        """Return the same storage with a connection of its own, so that a poll never waits behind callers."""
+
     async def create(self, identity: StreamIdentity, node: str, request: bytes | None) -> StreamRow | None:
         """Return the stream that has the same idempotency key. Otherwise create one, unless `request` is None."""
 
@@ -91,6 +100,12 @@ class StreamBackend(Protocol):
         """Return the first page of events in each range. A page is empty if its events have been deleted."""
 
     async def statuses(self, stream_ids: Collection[str]) -> dict[str, StreamStatus]: ...
+
+    async def follow(self, stream_ids: Collection[str]) -> Followed:
+        """Return the statuses, and ask for notices of later events."""
+
+    async def receive_notices(self, on_notice: Callable[[str], None]) -> None:
+        """Until it is cancelled, pass on the id of each followed stream that has new events. A notice may be lost."""
 
     async def mark_read(self, stream_ids: Collection[str]) -> None: ...
 

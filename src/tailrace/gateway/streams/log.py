@@ -38,7 +38,7 @@ class StreamLog:
         self, backend: StreamBackend, leases: Leases, node: str, configuration: Current[Configuration], sizes: Shares
     ) -> None:
         self.backend, self._leases, self._node, self._configuration = backend, leases, node, configuration
-        self._poller = StreamPoller(backend, configuration)
+        self._poller = StreamPoller(backend.for_polling(), configuration)
         self.readers = 0
         self._produced, self._followed = self._poller.produced, self._poller.followed
         self._creating: set[str] = set()
@@ -58,7 +58,7 @@ class StreamLog:
 
     async def __aenter__(self) -> Self:
         await self._sweep()
-        jobs = self._write_when_due(), self._detect_outages(), self._poller.run()
+        jobs = self._write_when_due(), self._detect_outages(), self._poller.run(), self._poller.receive_notices()
         self._tasks = [asyncio.create_task(job) for job in jobs]
         return self
 
@@ -166,6 +166,9 @@ class StreamLog:
             await self._sweep()
         except StoreError as error:
             _log.error("cannot delete expired streams: %s", error)
+
+    async def catch_up(self) -> None:
+        await self._poller.catch_up()
 
     def disconnect_remote_readers(self) -> None:
         """As this node stops, make the readers of other nodes' streams reconnect elsewhere."""

@@ -1,6 +1,7 @@
-"""Polls the backend for what other nodes did: added to a stream that is read here, or cancelled or took over ours.
+"""Asks the backend what other nodes did: added to a stream that is read here, or cancelled or took over ours.
 
-One poll covers all streams, so there is no notification to miss, and no connection for each reader.
+One call covers all streams, so no reader needs a connection. A notice from the backend only says when to ask. A stream
+that gets notices is still polled now and then, so a lost one costs a short delay.
 """
 
 import asyncio
@@ -19,6 +20,7 @@ from tailrace.gateway.streams.stream import Stream
 _T = TypeVar("_T")
 _GROUP_SIZE = 500
 _SECONDS_BETWEEN_READS = 0.05
+_SECONDS_UNTIL_SILENT, _SECONDS_BETWEEN_SILENT_READS = 2.0, 0.25
 _SECONDS_BETWEEN_CANCELS = 0.2
 _SECONDS_BETWEEN_CHECKS = 1.0
 
@@ -34,6 +36,8 @@ class StreamPoller:
         """The streams that run on other nodes, for as long as a request here refers to them."""
         self._backend, self._timeout = backend, configuration.now.settings.lease_timeout
         self._configuration = configuration
+        self._noticed: set[str] = set()
+        self._woken = asyncio.Event()
         self._due: dict[str, float] = {}
         self._last_answer_at = self._checked_at = monotonic()
 
@@ -41,9 +45,22 @@ class StreamPoller:
     def _seconds_between_marks(self) -> float:
         return min(self._configuration.now.settings.unread_timeout / 4, 30)
 
+    @property
+    def _seconds_between_checks(self) -> float:
+        return min(_SECONDS_BETWEEN_CHECKS, self._seconds_between_marks, self._timeout / 4)
+
+    async def receive_notices(self) -> None:
+        await self._backend.receive_notices(self._note)
+
     async def run(self) -> None:
+        call_later = asyncio.get_running_loop().call_later
         while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_READS if self.followed else _SECONDS_BETWEEN_CANCELS / 2)
+            timer = call_later(
+                _SECONDS_BETWEEN_READS if self.followed else _SECONDS_BETWEEN_CANCELS / 2, self._woken.set
+            )
+            await self._woken.wait()
+            self._woken.clear()
+            timer.cancel()
             try:
                 await self._poll()
             except StoreError:
@@ -54,6 +71,12 @@ class StreamPoller:
     def follow(self, stream: Stream) -> None:
         """Start polling a stream that the backend has just shown to be running on another node."""
         self.followed[stream.row.id], stream.found_at = stream, monotonic()
+
+    async def catch_up(self) -> None:
+        """Read what has been added to every followed stream, without waiting for a notice or a poll."""
+        with suppress(StoreError):
+            for group in in_groups(list(self.followed.values())):
+                await self._read_followed(group)
 
     def unreachable_streams(self) -> list[Stream]:
         """Return the followed streams if polls have failed for too long, except those found since the outage."""
@@ -102,8 +125,14 @@ class StreamPoller:
         stream.mark_lost()
         stream.notify()
 
+    def _note(self, stream_id: str) -> None:
+        if stream_id in self.followed:
+            self._noticed.add(stream_id)
+            self._woken.set()
+
     async def _poll(self) -> None:
-        for group in in_groups(list(self.followed.values())):
+        noticed, self._noticed, now = self._noticed, set(), monotonic()
+        for group in in_groups([one for one in self.followed.values() if one.poll_at <= now or one.row.id in noticed]):
             await self._read_followed(group)
         if self.produced and self._is_due("cancels", _SECONDS_BETWEEN_CANCELS):
             for stream_id in await self._backend.cancelled() & self.produced.keys():
@@ -113,14 +142,14 @@ class StreamPoller:
             streams = (*self.produced.values(), *self.followed.values())
             for ids in in_groups([stream.row.id for stream in streams if stream.readers]):
                 await self._backend.mark_read(ids)
-        if self._is_due("checks", min(_SECONDS_BETWEEN_CHECKS, self._seconds_between_marks, self._timeout / 4)):
+        if self._is_due("checks", self._seconds_between_checks):
             began = monotonic()
             await self.check_ownership(self.produced.values())
             self._checked_at = began
 
     async def _read_followed(self, streams: Sequence[Stream]) -> None:
         known = {stream.row.id: stream.last_id for stream in streams}
-        statuses = await self._backend.statuses(known)
+        statuses, notified = await self._backend.follow(known)
         ranges = [
             ReadRange(stream.row, stream.last_id, stored.last_id)
             for stream in streams
@@ -131,9 +160,23 @@ class StreamPoller:
             if not (status := statuses.get(stream_id := stream.row.id)) or status.last_id < known[stream_id]:
                 self.mark_lost(stream)
             else:
+                self._plan_next_poll(stream, changed=status.last_id > stream.last_id, notified=stream_id in notified)
                 stream.catch_up(status, page if (page := pages.get(stream_id)) and page.events else None)
                 if stream.outcome:
                     self.followed.pop(stream_id, None)
+
+    def _plan_next_poll(self, stream: Stream, *, changed: bool, notified: bool) -> None:
+        now = self._last_answer_at = monotonic()
+        if changed:
+            stream.changed_at = now
+        if notified:
+            seconds = self._seconds_between_checks
+        elif now - max(stream.changed_at, stream.found_at) > _SECONDS_UNTIL_SILENT:
+            seconds = min(_SECONDS_BETWEEN_SILENT_READS, self._seconds_between_checks)
+        else:
+            seconds = _SECONDS_BETWEEN_READS
+        # At a multiple of the interval, so that streams fall due together and share a call.
+        stream.poll_at = (now // seconds + 1) * seconds
 
     def _is_due(self, job: str, seconds: float) -> bool:
         if due := monotonic() >= self._due.get(job, -math.inf):

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import sqlalchemy as sa
 
-from tailrace.gateway.store.database import Store
+from tailrace.gateway.store.database import ReadQueue, Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.tables import batches, stream_requests, streams
 from tailrace.gateway.streams.backend import (
     IDEMPOTENCY_LIFETIME,
     PAGE_SIZE,
     Batch,
+    Followed,
     ReadRange,
     StreamIdentity,
     StreamRow,
@@ -45,8 +46,11 @@ _ADVANCE = (
 class SQLBackend:
     store_name = StoreError.store_name
 
-    def __init__(self, store: Store, retention: Callable[[], float]) -> None:
-        self._store, self._retention = store, retention
+    def __init__(self, store: Store, retention: Callable[[], float], reads: ReadQueue = "read") -> None:
+        self._store, self._retention, self._reads = store, retention, reads
+
+    def for_polling(self) -> Self:
+        return type(self)(self._store, self._retention, "poll")
 
     async def create(self, identity: StreamIdentity, node: str, request: bytes | None) -> StreamRow | None:
         return await self._store.write(partial(_create, identity, node, request))
@@ -64,11 +68,21 @@ class SQLBackend:
         return refused
 
     async def read(self, ranges: Sequence[ReadRange]) -> list[Batch]:
-        return await self._store.read(lambda connection: [_read_page(connection, wanted) for wanted in ranges])
+        return await self._store.read(
+            lambda connection: [_read_page(connection, wanted) for wanted in ranges], self._reads
+        )
 
     async def statuses(self, stream_ids: Collection[str]) -> dict[str, StreamStatus]:
-        rows = await self._store.read(lambda connection: connection.execute(_STATUSES, {"ids": [*stream_ids]}).all())
+        rows = await self._store.read(
+            lambda connection: connection.execute(_STATUSES, {"ids": [*stream_ids]}).all(), self._reads
+        )
         return {stream_id: StreamStatus(*status) for stream_id, *status in rows}
+
+    async def follow(self, stream_ids: Collection[str]) -> Followed:
+        return Followed(await self.statuses(stream_ids))
+
+    async def receive_notices(self, on_notice: Callable[[str], None]) -> None:
+        """There are none. PostgreSQL's NOTIFY takes a lock that all commits share, and LISTEN fails behind a pooler."""
 
     async def mark_read(self, stream_ids: Collection[str]) -> None:
         free = sa.select(streams.c.number).where(streams.c.id.in_(stream_ids)).with_for_update(skip_locked=True)
@@ -106,7 +120,7 @@ class SQLBackend:
 
     async def _of_running(self, column: sa.Column[str], *conditions: sa.ColumnElement[bool]) -> set[str]:
         query = sa.select(column).where(_RUNNING, *conditions).distinct()
-        return await self._store.read(lambda connection: set(connection.scalars(query)))
+        return await self._store.read(lambda connection: set(connection.scalars(query)), self._reads)
 
 
 def delete_some_streams(connection: sa.Connection, ended_by: datetime, limit: int) -> int:

@@ -46,6 +46,8 @@ class Stream:
         """True if the ending was replaced after it had been sent. Only the backend knows which one it stored."""
         self.found_at = -math.inf
         """When this node began to follow the stream."""
+        self.changed_at = self.poll_at = -math.inf
+        """When a poll last found new events, and when the next poll is due if no notice comes."""
         self.readers = 0
         self._numbering = Numbering()
         self._uncommitted: list[Batch] = []

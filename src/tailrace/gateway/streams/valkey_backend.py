@@ -1,9 +1,11 @@
 """The stream backend that uses Valkey. `store/scripts/streams.lua` does the work, and lists the keys."""
 
+import asyncio
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -14,6 +16,7 @@ from tailrace.gateway.streams.backend import (
     PAGE_SIZE,
     UNKNOWN_SEAT,
     Batch,
+    Followed,
     ReadRange,
     StreamIdentity,
     StreamRow,
@@ -22,14 +25,19 @@ from tailrace.gateway.streams.backend import (
 from tailrace.gateway.streams.numbering import events_after
 
 _DELETED_AT_ONCE = 200
+_SECONDS_BETWEEN_SUBSCRIPTIONS = 1
 
 
 class ValkeyBackend:
     store_name = ValkeyError.store_name
 
-    def __init__(self, valkey: Valkey, retention: Callable[[], float]) -> None:
-        self._call, self._retention = partial(valkey.call, "streams"), retention
-        self._lease_timeout = valkey.timeout
+    def __init__(self, valkey: Valkey, retention: Callable[[], float], queue: str | None = None) -> None:
+        self._call, self._retention = partial(valkey.call, "streams", queue=queue), retention
+        self._valkey, self._lease_timeout = valkey, valkey.timeout
+        self._is_unsubscribed = asyncio.Event()
+
+    def for_polling(self) -> Self:
+        return type(self)(self._valkey, self._retention, "poll")
 
     async def create(self, identity: StreamIdentity, node: str, request: bytes | None) -> StreamRow | None:
         fields = (
@@ -72,12 +80,33 @@ class ValkeyBackend:
         ]
 
     async def statuses(self, stream_ids: Collection[str]) -> dict[str, StreamStatus]:
-        found = zip(stream_ids, await self._call("states", *stream_ids), strict=True)
-        return {
-            stream_id: StreamStatus(int(epoch), int(last_id), outcome and outcome.decode(), _parse_time(read_at))
-            for stream_id, (epoch, last_id, outcome, read_at) in found
-            if epoch is not None
-        }
+        return _parse_statuses(stream_ids, await self._call("states", *stream_ids))
+
+    async def follow(self, stream_ids: Collection[str]) -> Followed:
+        is_subscribed, states = await self._call("follow", self._valkey.node, *stream_ids)
+        if not is_subscribed:
+            self._is_unsubscribed.set()
+        notified = {stream_id for stream_id, state in zip(stream_ids, states, strict=True) if state[-1]}
+        return Followed(_parse_statuses(stream_ids, states), notified)
+
+    async def receive_notices(self, on_notice: Callable[[str], None]) -> None:
+        """Subscribe whenever Valkey says that this node has not: at first, and after a restart or a failover."""
+
+        async def receive() -> None:
+            with suppress(ValkeyError):
+                async for notice in self._valkey.messages(f"notices:{self._valkey.node}"):
+                    for stream_id in notice.decode().split():
+                        on_notice(stream_id)
+
+        await self._is_unsubscribed.wait()
+        while True:
+            receiving = asyncio.create_task(receive())
+            try:
+                await asyncio.sleep(_SECONDS_BETWEEN_SUBSCRIPTIONS)
+                self._is_unsubscribed.clear()
+                await self._is_unsubscribed.wait()
+            finally:
+                receiving.cancel()
 
     async def mark_read(self, stream_ids: Collection[str]) -> None:
         await self._call("mark_read", *stream_ids)
@@ -109,6 +138,14 @@ class ValkeyBackend:
 
     async def _call_for_set(self, function: str, *arguments: Argument) -> set[str]:
         return {name.decode() for name in await self._call(function, *arguments)}
+
+
+def _parse_statuses(stream_ids: Collection[str], states: list[list[Any]]) -> dict[str, StreamStatus]:
+    return {
+        stream_id: StreamStatus(int(epoch), int(last_id), outcome and outcome.decode(), _parse_time(read_at))
+        for stream_id, (epoch, last_id, outcome, read_at, *_) in zip(stream_ids, states, strict=True)
+        if epoch is not None
+    }
 
 
 def _parse_row(fields: list[Any] | None) -> StreamRow | None:

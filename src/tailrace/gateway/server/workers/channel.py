@@ -48,7 +48,7 @@ class Channel:
         """Return what the other end's handler returns. Raise a Problem if it fails, or if the channel closes."""
         if self.closed.done():
             raise ChannelClosed
-        self._waiting[call_id := next(self._ids)] = answered = asyncio.Future()
+        self._waiting[call_id := next(self._ids)] = answered = asyncio.Future[_Answer | None]()
         try:
             self._send(_Call(call_id, name, arguments))
             answer = await answered

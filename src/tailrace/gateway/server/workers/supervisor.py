@@ -69,6 +69,7 @@ class Supervisor:
             if not worker.node:
                 worker.stop()
         await _ask_each(self.pool.running, "drain")
+        await _ask_each(self.pool.running, "catch_up")
 
     async def reload(self, actor: str = "SIGHUP") -> ReloadReport:
         """Every worker reads the files first, and none changes unless all can. One of them then reports it."""

@@ -77,6 +77,7 @@ def _handlers_of(node: Node) -> Handlers:
         "report_reload": node.reloader.report,
         "end_leases": node.end_leases,
         "drain": node.drain,
+        "catch_up": node.services.now.streams.catch_up,
     }
 
 

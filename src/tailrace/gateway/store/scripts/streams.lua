@@ -1,5 +1,6 @@
 -- Resumable streams (see streams/backend.py, and streams/valkey_backend.py for the calls). The keys are:
--- stream:ID           a hash of the fields in `row`, of which `claim` is the StreamIdentity as JSON
+-- stream:ID           a hash of the fields in `row`, of which `claim` is the StreamIdentity as JSON. `followers` lists
+--                     the nodes to notify of new events, which the producer does if `notifying` is its epoch
 -- events:ID           a stream with one entry for each batch, under the id of the batch's last event
 -- request:ID          the request, with which another node can finish the stream; deleted when the stream ends
 -- idempotency:DIGEST  the id of the stream that has this idempotency key
@@ -8,6 +9,7 @@
 -- ended               the ended streams whose events are still kept, scored by their end, and `ended_size` their bytes
 -- ended_of_seats      the same streams with their seats, and `seat_sizes` a hash of each seat's bytes. These are apart
 --                     from `ended`, because a node of an earlier release sweeps that and knows nothing of seats.
+-- A notice is a message on the channel notices:NODE, with the ids of the streams that have new events.
 
 -- A sweep deletes expired events. In case no node is running, the keys expire by themselves this much later.
 local SPARE_SECONDS = 60
@@ -67,7 +69,7 @@ function api.claim(id, identity, digest, node, lease_seconds, may_be_new, reques
   if first or may_be_new ~= '1' then
     return first
   end
-  call('HSET', key('stream', id), 'claim', identity, 'idempotency', digest, 'epoch', 0, 'last_id', 0, 'size', 0, 'read_at', now())
+  call('HSET', key('stream', id), 'claim', identity, 'idempotency', digest, 'epoch', 0, 'last_id', 0, 'size', 0, 'read_at', now(), 'notifying', 0)
   call('SET', key('request', id), request)
   if digest ~= '' then
     call('SET', key('idempotency', digest), id)
@@ -85,16 +87,20 @@ function api.append(retention, idempotency_lifetime)
       call('DEL', key('request', id))
     end
   end
-  local refused = {}
+  local refused, notices = {}, {}
   for at = FIRST + 2, #ARGV, 6 do
     local id, epoch, after_id, last_id, events, outcome = unpack(ARGV, at, at + 5)
     local stream = key('stream', id)
-    local stored_epoch, stored_id, node = unpack(call('HMGET', stream, 'epoch', 'last_id', 'node'))
+    local stored_epoch, stored_id, node, followers = unpack(call('HMGET', stream, 'epoch', 'last_id', 'node', 'followers'))
     if stored_epoch ~= epoch then
       table.insert(refused, id)
     elseif stored_id == after_id and add_events(id, after_id, last_id, events) then
       call('HSET', stream, 'last_id', last_id)
       call('HINCRBY', stream, 'size', #events)
+      for follower in (followers or ''):gmatch('%S+') do
+        notices[follower] = notices[follower] or {}
+        table.insert(notices[follower], id)
+      end
       if outcome ~= '' then
         finish(id, outcome, tonumber(retention), tonumber(idempotency_lifetime))
       end
@@ -105,7 +111,31 @@ function api.append(retention, idempotency_lifetime)
       table.insert(refused, id)
     end
   end
+  for follower, ids in pairs(notices) do
+    -- The user may not be allowed to publish, and the events must be stored all the same.
+    redis.pcall('PUBLISH', key('notices', follower), table.concat(ids, ' '))
+  end
   return refused
+end
+
+local function add_follower(id, followers, node)
+  if followers:find(node, 1, true) then
+    return true
+  end
+  -- A full server refuses this, and the node then polls.
+  return type(redis.pcall('HSET', key('stream', id), 'followers', followers .. ' ' .. node)) == 'number'
+end
+
+-- Returns whether the node is subscribed, and each stream's state, with whether the node will be notified of the next.
+function api.follow(node)
+  local is_subscribed, states = (redis.pcall('PUBSUB', 'NUMSUB', key('notices', node))[2] or 0) > 0, {}
+  for at = FIRST + 1, #ARGV do
+    local epoch, last_id, outcome, read_at, notifying, followers =
+      unpack(call('HMGET', key('stream', ARGV[at]), 'epoch', 'last_id', 'outcome', 'read_at', 'notifying', 'followers'))
+    local is_notified = is_subscribed and epoch and notifying == epoch and add_follower(ARGV[at], followers or '', node)
+    table.insert(states, {epoch, last_id, outcome, read_at, is_notified})
+  end
+  return {is_subscribed, states}
 end
 
 function api.states()
@@ -172,7 +202,7 @@ function api.take(id, from, to, lease_seconds)
     return false
   end
   run_on(to, lease_seconds, id)
-  call('HINCRBY', key('stream', id), 'epoch', 1)
+  call('HSET', key('stream', id), 'notifying', call('HINCRBY', key('stream', id), 'epoch', 1))
   return {row(id), call('GET', key('request', id))}
 end
 
