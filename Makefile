@@ -65,6 +65,7 @@ bench: bench-relays
 	$(BIN)/python -m benchmarks.console_pages
 	$(BIN)/python -m benchmarks.cluster_size
 	$(BIN)/python -m benchmarks.reconnects
+	$(BIN)/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.cache_diagnosis
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.transfers

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 from prometheus_client import Metric
 
@@ -89,10 +89,9 @@ class Supervisor:
                     worker.stop()
             await _ask_each([*prepared], "finish_reload", report)
             self._metrics.reloads.count(len(report.needs_restart), failed=bool(report.error))
-            reported: ReloadReport | None
             for worker in prepared:
                 if reported := await worker.ask("report_reload", actor, report):
-                    return reported
+                    return cast(ReloadReport, reported)
             return report
 
     async def check_workers(self) -> None:
