@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import socket
-import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
@@ -30,7 +29,7 @@ _SECONDS_TO_FINISH = 2.0
 _BACKLOG = 2048
 
 NewProtocol = Callable[[], asyncio.Protocol]
-Listen = Callable[[NewProtocol, ssl.SSLContext | None], AbstractAsyncContextManager[str]]
+Listen = Callable[[NewProtocol], AbstractAsyncContextManager[str]]
 """Gives each new connection a protocol for as long as the block runs, and gives the URL at which they arrive."""
 
 
@@ -52,7 +51,6 @@ async def listening(
     host: str,
     port: int,
     new_protocol: Callable[[web.Server], asyncio.Protocol] = lambda server: server(),
-    tls: ssl.SSLContext | None = None,
     listen: Listen | None = None,
 ) -> AsyncIterator[str]:
     """Serves `app` for as long as the block runs, and gives its URL. Port 0 picks a free port.
@@ -70,16 +68,16 @@ async def listening(
             descriptors.check()
             return new_protocol(server)
 
-        url = await at_exit.enter_async_context((listen or partial(_listening_on, host, port))(accept, tls))
+        url = await at_exit.enter_async_context((listen or partial(_listening_on, host, port))(accept))
         at_exit.callback(asyncio.create_task(descriptors.keep_checking()).cancel)
         yield url
 
 
 @asynccontextmanager
-async def _listening_on(host: str, port: int, accept: NewProtocol, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
-    listener = await _listen(accept, host, port, tls)
+async def _listening_on(host: str, port: int, accept: NewProtocol) -> AsyncIterator[str]:
+    listener = await _listen(accept, host, port)
     try:
-        yield url_of(listener.sockets[0].getsockname(), tls=bool(tls))
+        yield url_of(listener.sockets[0].getsockname())
     finally:
         listener.close()
 
@@ -88,7 +86,7 @@ async def _listening_on(host: str, port: int, accept: NewProtocol, tls: ssl.SSLC
 async def listening_sockets(host: str, port: int) -> AsyncIterator[list[socket.socket]]:
     """Gives the sockets on which `listening` would listen, for the caller to accept from."""
     with ExitStack() as at_exit:
-        listener = await _listen(asyncio.Protocol, host, port, None, start_serving=False)
+        listener = await _listen(asyncio.Protocol, host, port, start_serving=False)
         sockets = [at_exit.enter_context(socket.socket(fileno=os.dup(one.fileno()))) for one in listener.sockets]
         listener.close()
         for one in sockets:
@@ -100,7 +98,7 @@ async def listening_sockets(host: str, port: int) -> AsyncIterator[list[socket.s
         yield sockets
 
 
-def url_of(address: tuple[Any, ...], *, tls: bool) -> str:
+def url_of(address: tuple[Any, ...], *, tls: bool = False) -> str:
     return str(URL.build(scheme="https" if tls else "http", host=address[0], port=address[1]))
 
 
@@ -125,11 +123,9 @@ def _cannot_listen(host: str, port: int, error: Exception) -> Problem:
     return Problem(f"cannot listen on {host} port {port}: {reason_for(error)}")
 
 
-async def _listen(
-    accept: NewProtocol, host: str, port: int, tls: ssl.SSLContext | None, *, start_serving: bool = True
-) -> asyncio.Server:
+async def _listen(accept: NewProtocol, host: str, port: int, *, start_serving: bool = True) -> asyncio.Server:
     loop = asyncio.get_running_loop()
-    options: dict[str, Any] = {"backlog": _BACKLOG, "ssl": tls, "start_serving": start_serving}
+    options: dict[str, Any] = {"backlog": _BACKLOG, "start_serving": start_serving}
     try:
         if _is_every_ipv6_address(host) and socket.has_dualstack_ipv6():
             # The event loop would make a socket that refuses IPv4 callers.

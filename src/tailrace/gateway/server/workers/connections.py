@@ -7,7 +7,6 @@ worse: one listening socket favours one worker, and SO_REUSEPORT leaves a dead w
 
 import asyncio
 import socket
-import ssl
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -59,17 +58,15 @@ class ConnectionSender:
 
 
 @asynccontextmanager
-async def receiving_connections(
-    from_supervisor: socket.socket, url: str, new_protocol: NewProtocol, tls: ssl.SSLContext | None
-) -> AsyncIterator[str]:
-    """A worker does this in place of listening on a port."""
+async def receiving_connections(from_supervisor: socket.socket, new_protocol: NewProtocol) -> AsyncIterator[str]:
+    """A worker does this in place of listening on a port, and so has no URL of its own."""
     loop = asyncio.get_running_loop()
     opening: set[asyncio.Task[None]] = set()
 
     async def open_connection(descriptor: int) -> None:
-        # The caller may have left, or may fail the TLS handshake.
+        # The caller may have left.
         with suppress(OSError):
-            await loop.connect_accepted_socket(new_protocol, socket.socket(fileno=descriptor), ssl=tls)
+            await loop.connect_accepted_socket(new_protocol, socket.socket(fileno=descriptor))
 
     def receive() -> None:
         try:
@@ -89,7 +86,7 @@ async def receiving_connections(
     from_supervisor.setblocking(False)
     loop.add_reader(from_supervisor.fileno(), receive)
     try:
-        yield url
+        yield ""
     finally:
         loop.remove_reader(from_supervisor.fileno())
         for task in opening:

@@ -112,7 +112,7 @@ class Supervisor:
         await asyncio.gather(*self._background, return_exceptions=True)
 
     def _assignment_for(self, number: int) -> Assignment:
-        return Assignment(number, self.url, self._source, self._settings)
+        return Assignment(number, self._source, self._settings)
 
     def _note_exit(self, worker: WorkerProcess) -> None:
         self._metrics.retire(worker.metrics, replaced=not self.pool.ending.is_set())

@@ -28,7 +28,6 @@ from tailrace.problems import Problem
 
 class Assignment(NamedTuple):
     number: int
-    url: str
     source: SettingsSource
     settings: Settings
     """Those that are in force, since the file may have been edited without a reload."""
@@ -42,7 +41,7 @@ def run_worker(channel: int, connections: int) -> None:
 async def _work(to_supervisor: socket.socket, connections: socket.socket) -> int:
     handlers: dict[str, Any] = {}
     channel = Channel(*await asyncio.open_connection(sock=to_supervisor), handlers)
-    number, url, source, settings = Assignment(*await channel.call("assignment"))
+    number, source, settings = Assignment(*await channel.call("assignment"))
     set_up_logging(settings, worker=number)
     tune_garbage_collector()
 
@@ -53,7 +52,7 @@ async def _work(to_supervisor: socket.socket, connections: socket.socket) -> int
             raise shutting_down().error from None
 
     read = partial(read_configuration, file=source.file)
-    listen = partial(receiving_connections, connections, url)
+    listen = partial(receiving_connections, connections)
     supervision = Supervision(listen, partial(ask, "status"), partial(ask, "metrics"), partial(ask, "reload"))
     try:
         configuration = Current(read(settings))
