@@ -18,7 +18,11 @@ _COMBINED_BY: dict[str, Callable[[float, float], float]] = {
     "tailrace_upstream_rate_limit_remaining": min,
     "python_info": max,
     "process_start_time_seconds": min,
-    # Each process has its own limit on descriptors, so the fullest is the one that matters.
+    # Each process is held to these limits by itself, so the fullest is the one that matters.
+    "tailrace_capacity": min,
+    "tailrace_capacity_used": max,
+    "tailrace_seat_capacity_used": max,
+    "tailrace_seat_share": min,
     "process_open_fds": max,
     "process_max_fds": min,
 }
