@@ -21,7 +21,7 @@ import psutil
 from tailrace.simulator import Reply, Simulator
 from tests.support.frames import HELLO
 from tests.support.gateway.admin import Admin, Seat
-from tests.support.gateway.history import attributed, insert, keys_in, made_up
+from tests.support.gateway.history import attributed, insert, keys_in, made_up, priced
 from tests.support.gateway.process import QUESTION, VERSION, Gateway
 
 RECORDS, END_USERS, SEATS, TEAMS, DAYS = 1_000_000, 50_000, 50, 5, 30
@@ -62,7 +62,7 @@ def fill(admin, like):
     gateway.__exit__()
     with closing(sqlite3.connect(gateway.database)) as database:
         start = datetime.now(UTC) - timedelta(days=DAYS)
-        rows = made_up(RECORDS, keys_in(database), start, DAYS, attempts=like["attempts"])
+        rows = priced(made_up(RECORDS, keys_in(database), start, DAYS), like["attempts"][0])
         insert(database, attributed(rows, END_USERS // SEATS, range(1, TEAMS + 1)))
         began = time.monotonic()
         gateway.__enter__()
@@ -106,6 +106,13 @@ def compare_reports(empty, full):
         query = dict(parse_qsl(query))
         print(f"  {report:66} {medians(path, **query)}   {medians(path, **query, **period)}", flush=True)
     print(f"  {'statement':66} {medians('statement', month=f'{first + timedelta(days=DAYS / 2):%Y-%m}')}")
+    print("Why spending changed, in the same figures: up to now; up to late yesterday")
+    evening = datetime.now(UTC).replace(hour=23, minute=0)
+    for days in (7, 14, 30):
+        for more in ({}, {"team": "team-1"}, {"seat": full.all("seats")[0]["name"]}):
+            name = f"explain?since={days}d" + "".join(f"&{field}=…" for field in more)
+            late = {"since": f"{evening - timedelta(days=days + 1)}", "until": f"{evening - timedelta(days=1)}"}
+            print(f"  {name:66} {medians('explain', since=f'{days}d', **more)}   {medians('explain', **late, **more)}")
     print("A whole command, in seconds: with a million records; with none")
     for words in ("--by seat", "--by end-user", "--by session --format csv", "--by end-user --format csv"):
         command, start_up = (

@@ -52,6 +52,24 @@ def attributed(rows, end_users, teams):
         }
 
 
+def priced(rows, attempt):
+    """Each gets an attempt like that one, with a cost line for each count. One in ten has missed the cache."""
+    rates = {"input": "2", "output": "10", "cache_write_5m": "2.5", "cache_read": "0.2"}
+    for number, row in enumerate(rows):
+        costs = [row[count] * Decimal(rate).scaleb(-6) for count, rate in zip(COUNTS, rates.values(), strict=True)]
+        lines = [
+            attempt["cost_lines"][0]
+            | {"model": row["model"], "item": item, "count": row[count], "rate": rate, "usd": f"{usd:f}"}
+            for count, (item, rate), usd in zip(COUNTS, rates.items(), costs, strict=True)
+        ]
+        miss = {"reason": "system_changed", "at": f"system[{number % 3}]", "tokens": 900, "cost_usd": "0.00207"}
+        yield row | {
+            **{name: "0" if row[name] == "0" else f"{sum(costs):f}" for name in COSTS},
+            "attempts": json.dumps([attempt | {"cost_lines": lines}]),
+            "cache_miss": None if number % 10 else json.dumps(miss),
+        }
+
+
 def insert(database, rows):
     rows = iter(rows)
     first = next(rows)
