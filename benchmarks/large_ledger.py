@@ -106,12 +106,12 @@ def compare_reports(empty, full):
         query = dict(parse_qsl(query))
         print(f"  {report:66} {medians(path, **query)}   {medians(path, **query, **period)}", flush=True)
     print(f"  {'statement':66} {medians('statement', month=f'{first + timedelta(days=DAYS / 2):%Y-%m}')}")
-    print("Why spending changed, in the same figures: up to now; up to late yesterday")
-    evening = datetime.now(UTC).replace(hour=23, minute=0)
+    print("Why spending changed, in the same figures: up to now; up to noon yesterday, which is the slowest")
+    noon = datetime.now(UTC).replace(hour=12, minute=0)
     for days in (7, 14, 30):
         for more in ({}, {"team": "team-1"}, {"seat": full.all("seats")[0]["name"]}):
             name = f"explain?since={days}d" + "".join(f"&{field}=…" for field in more)
-            late = {"since": f"{evening - timedelta(days=days + 1)}", "until": f"{evening - timedelta(days=1)}"}
+            late = {"since": f"{noon - timedelta(days=days + 1)}", "until": f"{noon - timedelta(days=1)}"}
             print(f"  {name:66} {medians('explain', since=f'{days}d', **more)}   {medians('explain', **late, **more)}")
     print("A whole command, in seconds: with a million records; with none")
     for words in ("--by seat", "--by end-user", "--by session --format csv", "--by end-user --format csv"):

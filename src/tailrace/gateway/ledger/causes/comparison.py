@@ -15,6 +15,7 @@ from tailrace.billing.prices.money import EXACT, ZERO, exact, for_people, total
 from tailrace.gateway.ledger.cache_miss import MissReason
 from tailrace.gateway.ledger.causes.period import PeriodUse, SeatUse
 from tailrace.gateway.ledger.causes.split import Cause, Share, split
+from tailrace.gateway.ledger.causes.tally import Tally
 from tailrace.gateway.ledger.causes.wording import main_cause_in_words, what_changed
 from tailrace.gateway.ledger.measures import sum_of
 from tailrace.gateway.ledger.reading.selection import DAY, Selection, midnight_before
@@ -132,7 +133,8 @@ def compare_with_period_before(connection: sa.Connection, selection: Selection, 
 
 
 def compare(connection: sa.Connection, earlier: Selection, later: Selection, until: datetime) -> Comparison:
-    before, after = PeriodUse(connection, earlier), PeriodUse(connection, later)
+    tallies: dict[Selection, Tally] = {}
+    before, after = PeriodUse(connection, earlier, tallies), PeriodUse(connection, later, tallies)
     uses = {
         seat_id: (before.seats.get(seat_id, SeatUse()), after.seats.get(seat_id, SeatUse()))
         for seat_id in sorted({*before.seats, *after.seats})

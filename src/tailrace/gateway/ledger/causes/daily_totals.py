@@ -15,16 +15,14 @@ from tailrace.gateway.ledger.measures import GROUPS
 from tailrace.gateway.store.dialects import AddedDollars, insert_into
 from tailrace.gateway.store.tables import item_totals, miss_totals, requests
 
-# The migration gave an earlier version's totals no detail. `OldRecords` takes each record out, and adds it with detail.
-_HAS_DETAIL = requests.c.upstream.is_not(None)
-_CHOSEN = RECORDS.add_columns(GROUPS["day"], _HAS_DETAIL).where(requests.c.id.in_(sa.bindparam("ids", expanding=True)))
+_CHOSEN = RECORDS.add_columns(GROUPS["day"]).where(requests.c.id.in_(sa.bindparam("ids", expanding=True)))
 
 
 def add_items_and_misses(connection: sa.Connection, request_ids: Sequence[str], sign: int) -> None:
     """With a sign of -1, it takes them out."""
     tallies: defaultdict[date, Tally] = defaultdict(Tally)
-    for *record, day, has_detail in connection.execute(_CHOSEN, {"ids": request_ids}):
-        tallies[day].add([tuple(record)], with_detail=has_detail)
+    for *record, day in connection.execute(_CHOSEN, {"ids": request_ids}).all():
+        tallies[day].add([tuple(record)])
     for table, rows_of in ((item_totals, _item_rows), (miss_totals, _miss_rows)):
         if rows := [{"day": day, **row} for day in sorted(tallies) for row in rows_of(tallies[day], sign)]:
             connection.execute(_adding_to(table, connection.dialect.name), rows)

@@ -92,6 +92,8 @@ RECORDS = sa.select(
     *requests.c["id", "seat_id", "model", "cost_usd", "estimated_cost_usd"],
     GROUPS["team_id"],
     *(sa.cast(requests.c[name], sa.Text) for name in ("attempts", "batch", "cache_miss")),
+    # The migration gave an earlier version's totals no detail. `OldRecords` takes each out, and adds it with detail.
+    requests.c.upstream.is_not(None),
 )
 """The rows that a `Tally` takes."""
 
@@ -102,8 +104,8 @@ class Tally:
         self._amounts: defaultdict[tuple[int, int, str], list[str]] = defaultdict(list)
         self._misses: defaultdict[tuple[int, int, str, str], list[tuple[str, CacheMiss]]] = defaultdict(list)
 
-    def add(self, rows: Iterable[tuple[Any, ...]], *, with_detail: bool = True) -> "Tally":
-        for request_id, seat, model, cost, estimated, team, attempts, batch, missed in rows:
+    def add(self, rows: Iterable[tuple[Any, ...]]) -> None:
+        for request_id, seat, model, cost, estimated, team, attempts, batch, missed, with_detail in rows:
             if estimated and estimated != "0":
                 self._amounts[seat, team, ESTIMATED].append(estimated)
             if cost is None:
@@ -113,7 +115,6 @@ class Tally:
             if missed and with_detail:
                 miss = _read_miss(missed)
                 self._misses[seat, team, miss.reason, _place(miss.at)].append((request_id, miss))
-        return self
 
     def items(self) -> Iterator[tuple[Item, int, Decimal]]:
         """Yield each item with a count and a cost. One item can come more than once."""

@@ -37,17 +37,17 @@ def rows_to_sum(
             "seat, team, day and month; start the period on that day or later"
         )
     selection, measures = covered_by_reports(connection, selection), list(measures)
-    records, days = _records(selection, groups, measures, end_users), whole_days_in(selection)
+    records, days = _records(selection, groups, measures, end_users), _whole_days_in(selection)
     if table is None or days is None:
         return records.where(*selection.times()).subquery()
     return sa.union_all(
         records.where(UNTOTALLED, *days.times()),
         _whole_days(table, days, groups, measures, end_users),
-        *(records.where(*part.times()) for part in parts_of_days(selection)),
+        *(records.where(*part.times()) for part in _parts_of_days(selection)),
     ).subquery()
 
 
-def whole_days_in(selection: Selection) -> Selection | None:
+def _whole_days_in(selection: Selection) -> Selection | None:
     since, until = (
         selection.since and midnight_after(selection.since),
         selection.until and midnight_before(selection.until),
@@ -55,9 +55,9 @@ def whole_days_in(selection: Selection) -> Selection | None:
     return None if since and until and since >= until else replace(selection, since=since, until=until)
 
 
-def parts_of_days(selection: Selection) -> list[Selection]:
-    """Return what `whole_days_in` leaves out."""
-    if not (days := whole_days_in(selection)):
+def _parts_of_days(selection: Selection) -> list[Selection]:
+    """Return what `_whole_days_in` leaves out."""
+    if not (days := _whole_days_in(selection)):
         return [selection]
     ends = replace(selection, until=days.since), replace(selection, since=days.until)
     return [part for part in ends if part.since != part.until]
