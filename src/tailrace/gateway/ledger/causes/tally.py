@@ -170,7 +170,9 @@ def _answer_among(attempts: list[_Attempt]) -> tuple[_Attempt, list[_Line], list
 def _answering(recorded: str | None, attempt: _Attempt) -> str:
     """A record has the upstream's name for the model, and a line has the price list's."""
     priced = [line.model or "" for line in attempt.cost_lines]
-    return next((name for name in (recorded, api_name(recorded or "")) if name and name in priced), priced[0])
+    if recorded and len({*priced}) > 1:
+        return next((name for name in (recorded, api_name(recorded)) if name in priced), priced[0])
+    return priced[0]
 
 
 def _answers_in(batch: RecordedBatch) -> int | None:
