@@ -53,7 +53,7 @@ class AttemptBuilder:
     def finishing_events(self, plan: Plan) -> list[Event]:
         assert self._delivered.start is not None
         reason = "compaction" if type(plan.kept[-1].start) is CompactionBlock else "tool_use"
-        usage = spliced_usage(self._delivered.start, Usage(), max(self._earlier_tokens(plan), 1))
+        usage = spliced_usage(self._delivered.start, plan, Usage(), max(self._earlier_tokens(plan), 1))
         return [
             *plan.opening,
             MessageDelta(MessageChanges(reason, extra={"stop_sequence": None}), usage),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -27,7 +28,7 @@ from tailrace.protocol.message.events import (
     encode_event,
 )
 from tailrace.protocol.message.message import Message
-from tailrace.protocol.message.usage import Usage
+from tailrace.protocol.message.usage import Usage, count_at
 from tailrace.recovery.continuation.fence import FenceCheck
 from tailrace.recovery.continuation.join import ExactJoin, OverlapJoin
 from tailrace.recovery.continuation.joined_block import JoinedTextBlock
@@ -36,6 +37,7 @@ from tailrace.recovery.fault import CannotSplice, OutOfTokens
 from tailrace.recovery.planner import Plan
 
 _INPUT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "cache_creation")
+_COUNTER_OF = {"web_search_tool_result": "web_search_requests", "web_fetch_tool_result": "web_fetch_requests"}
 _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 
 
@@ -97,7 +99,8 @@ class Splice:
             case MessageDelta():
                 if event.delta.stop_reason:
                     yield from self._stop(event.delta.stop_reason)
-                yield replace(event, usage=spliced_usage(self._start, event.usage or Usage(), self._earlier_tokens))
+                usage = spliced_usage(self._start, self._plan, event.usage or Usage(), self._earlier_tokens)
+                yield replace(event, usage=usage)
             case ContentBlockStart() if self._plan.next_index:
                 yield from self._start_block(event)
             case ContentBlockDelta() | ContentBlockStop() if self._plan.next_index:
@@ -186,10 +189,23 @@ def _calls_without_result(plan: Plan) -> set[str]:
     return calls - {block.tool_use_id for block in blocks if isinstance(block, ToolResult)}
 
 
-def spliced_usage(start: Message, usage: Usage, earlier_tokens: int) -> Usage:
+def spliced_usage(start: Message, plan: Plan, usage: Usage, earlier_tokens: int) -> Usage:
     # Clients read the input as the size of their context, so it stays what message_start said.
     inputs = {name: getattr(start.usage or Usage(), name) for name in _INPUT_FIELDS}
     if not any(inputs.values()):
         # Some relays have only zeros there, and count at the end.
         inputs = {}
-    return replace(usage, **inputs, iterations=None, output_tokens=earlier_tokens + (usage.output_tokens or 0))
+    usage = replace(usage, **inputs, iterations=None, output_tokens=earlier_tokens + (usage.output_tokens or 0))
+    return replace(usage, server_tool_use=_with_earlier_tool_use(usage.server_tool_use, plan))
+
+
+def _with_earlier_tool_use(reported: dict[str, Any] | None, plan: Plan) -> dict[str, Any] | None:
+    """Add the searches and fetches whose results the caller already has. One that failed does not count."""
+    earlier = dict.fromkeys(_COUNTER_OF.values(), 0)
+    for block in (kept.start.to_dict() for kept in plan.kept if kept.start.type in _COUNTER_OF):
+        has_failed = isinstance(content := block.get("content"), dict) and "error_code" in content
+        earlier[_COUNTER_OF[block["type"]]] += not has_failed
+    if not any(earlier.values()):
+        return reported
+    counts = reported or {}
+    return counts | {name: number + (count_at(counts, name) or 0) for name, number in earlier.items()}
