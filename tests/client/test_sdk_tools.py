@@ -17,7 +17,7 @@ from tests.client.support import question
 BLOCKS = [{"type": "text", "text": "No such city"}]
 
 
-@anthropic.beta_tool(cache_control={"type": "ephemeral"})
+@anthropic.beta_tool(strict=True)
 def weather(city: str, days: Annotated[int, pydantic.Field(ge=1)] = 1) -> str:
     """Forecast the weather."""
     if city == "Atlantis":

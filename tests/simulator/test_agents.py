@@ -14,6 +14,7 @@ from tailrace.testing import Gateway
 from tests.simulator.support import THINKS, assistant, chat, request, streamed, user
 
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+TOOLS = [*({"name": name, "input_schema": {}} for name in ("get_weather", "lookUpOrderStatus")), SEARCH]
 PAGES = [("Mills", "https://example.org/mills"), ("水車", "https://example.org/wheels")]
 
 
@@ -55,7 +56,7 @@ def test_the_tool_runner_calls_a_tool_and_ends_with_parsed_output(route, is_asyn
         """Look up the weather."""
         return get_weather(city, days)
 
-    asked = request(f"What's the weather in Paris?{route.marker}", stream=stream, output_format=Forecast)
+    asked = request(f"What's the weather in Paris? [use-tools]{route.marker}", stream=stream, output_format=Forecast)
 
     async def run():
         async with anthropic.AsyncAnthropic(**route.options) as client:
@@ -97,7 +98,7 @@ def test_parse_gives_the_model(route, is_async, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_offered_search_is_run_cited_counted_and_taken_back(route, own_gateway, stream):
-    first = user(f"Who built  the mill?{route.marker}")
+    first = user(f"Who built  the mill? [use-tools]{route.marker}")
     tools = [SEARCH | {"allowed_domains": ["example.org"]}]
     with anthropic.Anthropic(**route.options) as client:
         if stream:
@@ -105,15 +106,12 @@ def test_an_offered_search_is_run_cited_counted_and_taken_back(route, own_gatewa
                 message = events.get_final_message()
         else:
             message = client.messages.create(**chat(first, tools=tools))
-        again = client.messages.create(**chat(first, assistant(*message.content), user("And when?"), tools=tools))
+        again = client.messages.create(
+            **chat(first, assistant(*message.content), user("And when? [use-tools]"), tools=tools)
+        )
     call, result, text, *_ = message.content
     assert call.input == {"query": "Who built the mill?"}
-    if route.marker and stream:
-        # A continued message has the usage of its last attempt, and the record has it all.
-        cut, _ = own_gateway.records()[-2]["attempts"]
-        assert sum("search" in str(line) for line in cut["cost_lines"]) == 1
-    else:
-        assert message.usage.server_tool_use.web_search_requests == 1
+    assert message.usage.server_tool_use.web_search_requests == 1
     assert result.content[0].url == text.citations[0].url == "https://example.org/simulated"
     assert again.content[0].input == {"query": "And when?"}
 
@@ -154,13 +152,21 @@ def test_a_wrong_search_is_refused_where_it_is_written(wrong):
         ("Weather and order status", {"type": "auto", "disable_parallel_tool_use": True}, ["get_weather"]),
         ("Get my order", {"type": "auto"}, ["web_search"]),
         ("The weather", {"type": "none"}, []),
-        ("The weather [words:3]", {"type": "auto"}, []),
         ("Order status", {"type": "any"}, ["lookUpOrderStatus"]),
         ("The weather", {"type": "tool", "name": "web_search"}, ["web_search"]),
     ],
 )
 def test_the_question_and_the_tool_choice_decide_what_is_used(tailrace_simulator, prompt, choice, expected):
-    tools = [*({"name": name, "input_schema": {}} for name in ("get_weather", "lookUpOrderStatus")), SEARCH]
-    message = streamed(tailrace_simulator.url, prompt, tools=tools, tool_choice=choice)
+    tailrace_simulator.queue(Reply(use_tools=True))
+    message = streamed(tailrace_simulator.url, prompt, tools=TOOLS, tool_choice=choice)
     assert [block.name for block in message.content if block.type.endswith("tool_use")] == expected
     assert message.stop_reason == ("end_turn" if expected in ([], ["web_search"]) else "tool_use")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "choice", "expected"),
+    [("The weather", "auto", "text"), ("Who built the mill?", "auto", "text"), ("Order status", "any", "get_weather")],
+)
+def test_the_question_picks_no_tool_unless_the_test_asks(tailrace_simulator, prompt, choice, expected):
+    (block,) = streamed(tailrace_simulator.url, prompt, tools=TOOLS, tool_choice={"type": choice}).content
+    assert getattr(block, "name", block.type) == expected

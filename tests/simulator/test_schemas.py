@@ -15,7 +15,9 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field
 
+import tailrace
 from tailrace.simulator import Reply
+from tailrace.simulator.rules import check_schemas
 from tests.simulator.support import fetch, request, streamed
 
 FORMATS = ["date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"]
@@ -140,7 +142,7 @@ def test_pydantic_accepts_the_output_and_the_input(client, tailrace_simulator):
     parsed = client.messages.parse(**request(), output_format=Everything).parsed_output
     assert (parsed.pet.lives, parsed.colours, parsed.note) == (4, set(Colour), "exa")
     made_up = input_for(tailrace_simulator, Everything.model_json_schema())
-    assert Everything.model_validate(made_up).counts == {"example": 1}
+    assert Everything.model_validate(made_up).counts == {}
     assert Tree.model_validate(input_for(tailrace_simulator, Tree.model_json_schema())).left.left is None
 
 
@@ -200,15 +202,29 @@ STRING = {"type": "string"}
         ({"$ref": "#/properties/it"}, "recursive"),
         ({"$ref": "#/$defs/none"}, "leads nowhere"),
         ({"$ref": "other.json"}, "external"),
-        (closed(**dict.fromkeys("abcdefghijklmnopqrstuvwxy", STRING)) | {"required": []}, "24 properties"),
-        (closed(**{name: {"type": ["string", "null"]} for name in "abcdefghijklmnopq"}), "16 properties"),
         ("string", "should be an object"),
     ],
 )
-def test_what_the_api_refuses_is_refused_whatever_is_queued(tailrace_simulator, schema, message):
-    tailrace_simulator.queue(Reply(text="{}"), Reply(text="{}"))
-    assert message in refusal_of(tailrace_simulator, **with_format(closed(it=schema)))
-    assert message in refusal_of(tailrace_simulator, **with_tool(closed(it=schema), strict=True))
+def test_an_unsupported_schema_is_answered_and_check_schemas_names_it(tailrace_simulator, schema, message):
+    for fields in (with_format(closed(it=schema)), with_tool(closed(it=schema), strict=True)):
+        tailrace_simulator.queue(Reply(text="{}"))
+        assert streamed(tailrace_simulator.url, **fields).text == "{}"
+        with pytest.raises(tailrace.APIError, match=message):
+            check_schemas(tailrace_simulator.received[-1].body)
+
+
+def test_check_schemas_accepts_what_the_sdk_sends_and_any_plain_tool():
+    schema = Everything.model_json_schema()
+    check_schemas(json.dumps(request(**with_format(anthropic.transform_schema(schema)), **with_tool(schema))).encode())
+
+
+def test_a_simple_tool_and_a_marker_get_what_earlier_releases_gave(tailrace_simulator):
+    plain = {kind: {"type": kind} for kind in ("string", "integer", "number", "boolean", "null")}
+    schema = closed(**plain, array={"type": "array", "items": STRING}, map={"additionalProperties": STRING})
+    values = ["example", 1, 1.5, True, None, [], {}]
+    assert input_for(tailrace_simulator, schema) == dict(zip(schema["properties"], values, strict=True))
+    assert streamed(tailrace_simulator.url, "[words:2]", **with_format(schema)).text == "This is"
+    assert "simulator" in streamed(tailrace_simulator.url, output_config={"format": {"type": "json_schema"}}).text
 
 
 def chain(length, link):

@@ -43,6 +43,8 @@ class Reply:
     """Whether the text cites the first page that a search finds."""
     tool_calls: Sequence[tuple[str, Mapping[str, Any]]] = ()
     """Each is a tool's name and its input."""
+    use_tools: bool = False
+    """Whether the default answer calls the tools that the question names, or else searches if it may."""
     replay: str | PathLike[str] | None = None
     """A captured stream to send in place of an answer."""
     body: bytes | None = None
@@ -89,7 +91,7 @@ class Reply:
     def has_answer(self) -> bool:
         """True if any part of the answer is given."""
         parts = self.note, self.search, self.search_results, self.search_error, self.file
-        return self.scripted or self.cited or any(part is not None for part in parts)
+        return self.scripted or self.cited or self.use_tools or any(part is not None for part in parts)
 
     @property
     def is_verbatim(self) -> bool:

@@ -9,14 +9,19 @@ from tailrace.simulator.requests.thinking_rules import check_no_void_thinking, c
 from tailrace.simulator.requests.threads import without_history
 from tailrace.simulator.requests.tool_rules import check_tool_calls
 from tailrace.simulator.requests.web_search import check_searches
-from tailrace.simulator.schemas.rules import check_schemas
+from tailrace.simulator.schemas.rules import check_schemas_in
 
-__all__ = ["check_request"]
+__all__ = ["check_request", "check_schemas"]
 
 
 def check_request(body: bytes) -> None:
     """Raise the APIError that `POST /v1/messages` would answer this body with."""
     checked_prompt(without_history(body))
+
+
+def check_schemas(body: bytes) -> None:
+    """Raise an APIError if the output format or a strict tool has a schema that the API does not support."""
+    check_schemas_in(read_prompt(body))
 
 
 def checked_prompt(body: bytes) -> Prompt:
@@ -29,7 +34,6 @@ def checked_prompt(body: bytes) -> Prompt:
     check_thinking(prompt)
     check_tool_calls(prompt)
     check_searches(prompt)
-    check_schemas(prompt)
     breakpoints_of(prompt, parts_of(prompt))
     return prompt
 

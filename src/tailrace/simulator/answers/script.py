@@ -25,7 +25,7 @@ def with_default_content(reply: Reply, prompt: Prompt) -> Reply:
         reply = replace(reply, search=query_for(prompt))
     if reply.scripted:
         return reply
-    markers, (searches, calls) = prompt.markers, tools_to_use(prompt)
+    markers, (searches, calls) = prompt.markers, tools_to_use(reply, prompt)
     search = markers.get("search", reply.search)
     has_note = prompt.thinks and markers.get("thinking", "").lower() == "note"
     return replace(
@@ -41,9 +41,10 @@ def with_default_content(reply: Reply, prompt: Prompt) -> Reply:
 
 
 def _text(prompt: Prompt) -> str:
-    if prompt.format:
-        return json.dumps(sample(prompt.format["schema"], "output_config.format.schema"), ensure_ascii=False)
     if (words := prompt.markers.get("words")) is None:
+        match prompt.format:
+            case {"schema": schema}:
+                return json.dumps(sample(schema, "output_config.format.schema", items=1), ensure_ascii=False)
         return _TEXT
     if not (words.isdecimal() and len(words) < 10 and int(words) <= _MAX_WORDS):
         raise refusal(f"[words:N] takes a number up to {_MAX_WORDS}")

@@ -3,6 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
+from tailrace.simulator.reply import Reply
 from tailrace.simulator.requests import web_search
 from tailrace.simulator.requests.prompt import Prompt
 from tailrace.simulator.schemas.sample import sample
@@ -17,16 +18,18 @@ class ToolUse(NamedTuple):
     calls: list[tuple[str, dict[str, Any]]]
 
 
-def tools_to_use(prompt: Prompt) -> ToolUse:
+def tools_to_use(reply: Reply, prompt: Prompt) -> ToolUse:
     searches = web_search.offered_in(prompt) is not None
+    chooses = reply.use_tools or "use-tools" in prompt.markers
+    named = _named_in_question(prompt) if chooses else []
     if name := prompt.tool_choice.name or prompt.markers.get("tool"):
         names = [name]
     elif prompt.tool_choice.type == "any":
-        names = _named_in_question(prompt) or [tool.name for tool in prompt.tools[:1]]
-    elif prompt.tool_choice.type == "none" or "words" in prompt.markers or not prompt.question:
-        names = []
+        names = named or [tool.name for tool in prompt.tools[:1]]
+    elif chooses and prompt.question and prompt.tool_choice.type != "none":
+        names = named or [web_search.NAME] * searches
     else:
-        names = _named_in_question(prompt) or [web_search.NAME] * searches
+        names = []
     if searches and names == [web_search.NAME]:
         return ToolUse(True, [])
     return ToolUse(False, [(name, _input_for(name, prompt)) for name in names])
@@ -51,8 +54,7 @@ def _words_in(text: str) -> set[str]:
 def _input_for(name: str, prompt: Prompt) -> dict[str, Any]:
     for index, tool in enumerate(prompt.tools):
         if tool.name == name:
-            made_up: dict[str, Any] = sample(
-                (tool.input_schema or {}) | {"type": "object"}, f"tools.{index}.input_schema"
-            )
+            schema = (tool.input_schema or {}) | {"type": "object"}
+            made_up: dict[str, Any] = sample(schema, f"tools.{index}.input_schema", items=0)
             return made_up
     return {}

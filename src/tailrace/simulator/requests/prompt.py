@@ -10,7 +10,8 @@ from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.wire.strict_json import loads
 
 _MARKER = re.compile(
-    r"\[(?:(fault|tool|words|continuation|cached|cut|thinking|search|file|bytes|batch):([^\[\]]*)|(cut|cited))\]",
+    r"\[(?:(fault|tool|words|continuation|cached|cut|thinking|search|file|bytes|batch):([^\[\]]*)"
+    r"|(cut|cited|use-tools))\]",
     re.IGNORECASE,
 )
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")

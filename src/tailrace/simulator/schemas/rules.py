@@ -8,38 +8,31 @@ from tailrace.simulator.schemas.patterns import unsupported_in
 from tailrace.simulator.schemas.strings import API_FORMATS
 
 _UNSUPPORTED = (*BOUNDS, "oneOf", "not", "minLength", "maxLength", "maxItems", "uniqueItems", "contains")
-_MAX_STRICT_TOOLS, _MAX_OPTIONAL, _MAX_UNIONS, _MAX_DEPTH = 20, 24, 16, 100
+_MAX_DEPTH = 100
 
 
-def check_schemas(prompt: Prompt) -> None:
+def check_schemas_in(prompt: Prompt) -> None:
     schemas = {
         f"tools.{index}.input_schema": tool.get("input_schema")
         for index, tool in enumerate(prompt.tool_definitions)
         if tool.get("strict") is True and "input_schema" in tool
     }
-    if len(schemas) > _MAX_STRICT_TOOLS:
-        raise refusal(f"tools: the schemas are too complex: at most {_MAX_STRICT_TOOLS} tools may be strict")
     if output_format := prompt.format:
         if not (isinstance(output_format, dict) and output_format.get("type") == "json_schema"):
             raise refusal("output_config.format.type: Input should be 'json_schema'")
         schemas["output_config.format.schema"] = output_format.get("schema")
-    checks = [_Check(schema, where) for where, schema in schemas.items()]
-    if sum(check.optional for check in checks) > _MAX_OPTIONAL:
-        raise refusal(f"The schemas are too complex: at most {_MAX_OPTIONAL} properties may be optional")
-    if sum(check.unions for check in checks) > _MAX_UNIONS:
-        raise refusal(f"The schemas are too complex: at most {_MAX_UNIONS} properties may have a union type")
+    for where, schema in schemas.items():
+        _Check(schema, where).walk(schema, where, 0)
 
 
 class _Check:
     """Walks one schema, and each definition that it uses once."""
 
     def __init__(self, root: Any, where: str) -> None:
-        self.optional = self.unions = 0
         self._root, self._where = root, where
         self._is_finished = {"#": False}
-        self._walk(root, where, 0)
 
-    def _walk(self, schema: Any, path: str, depth: int) -> None:
+    def walk(self, schema: Any, path: str, depth: int) -> None:
         if not isinstance(schema, dict):
             raise refusal(f"{path}: Input should be an object")
         if depth > _MAX_DEPTH:
@@ -47,16 +40,13 @@ class _Check:
         if fault := _fault_in(schema):
             raise refusal(f"{path}: {fault}")
         schema = keywords_of(schema)
-        required = set(map(str, schema.get("required", ())))
         for name, part in schema.get("properties", {}).items():
-            self._walk(part, f"{path}.properties.{name}", depth + 1)
-            self.optional += name not in required
-            self.unions += "anyOf" in part or len(types_of(part)) > 1
+            self.walk(part, f"{path}.properties.{name}", depth + 1)
         for keyword in ("anyOf", "allOf"):
             for position, part in enumerate(schema.get(keyword, ())):
-                self._walk(part, f"{path}.{keyword}.{position}", depth + 1)
+                self.walk(part, f"{path}.{keyword}.{position}", depth + 1)
         if "items" in schema:
-            self._walk(schema["items"], f"{path}.items", depth + 1)
+            self.walk(schema["items"], f"{path}.items", depth + 1)
         if "$ref" in schema:
             self._follow(schema["$ref"], path, depth + 1)
 
@@ -67,7 +57,7 @@ class _Check:
                 definition = resolve(self._root, reference)
             except NoValue as error:
                 raise refusal(f"{path}: {error}") from None
-            self._walk(definition, self._where + reference[1:].replace("/", "."), depth)
+            self.walk(definition, self._where + reference[1:].replace("/", "."), depth)
             self._is_finished[reference] = True
         if not self._is_finished[reference]:
             raise refusal(f"{path}: a recursive schema is not supported")

@@ -30,11 +30,14 @@ _IMPLIED_BY = {
 }
 
 
-def sample(schema: Any, where: str) -> Any:
-    """`where` is the schema's path in the request, for the 400 that is raised if no value is found."""
+def sample(schema: Any, where: str, *, items: int) -> Any:
+    """An array or a map gets `items` items, unless its schema needs more.
+
+    `where` is the schema's path in the request, for the 400 that is raised if no value is found.
+    """
     for is_full, reads_descriptions in ((True, True), (False, True), (False, False)):
         try:
-            return _Sampler(schema, is_full, reads_descriptions).value([schema], _Place())
+            return _Sampler(schema, items, is_full, reads_descriptions).value([schema], _Place())
         except (NoValue, _TooLarge) as error:
             reason = error
     raise refusal(f"{where}: the simulator cannot make up a value, because {reason}. Give it a Reply with the answer.")
@@ -54,10 +57,10 @@ class _Place(NamedTuple):
 class _Sampler:
     """Each method takes a list of schemas, all of which the value must fit."""
 
-    def __init__(self, root: Any, is_full: bool, reads_descriptions: bool) -> None:
-        """A full value has its optional properties, and an item in each array."""
+    def __init__(self, root: Any, items: int, is_full: bool, reads_descriptions: bool) -> None:
+        """A full value has its optional properties, and `items` items in each array or map."""
         self._root, self._is_full, self._reads_descriptions = root, is_full, reads_descriptions
-        self._steps = 0
+        self._items, self._steps = items, 0
 
     def value(self, schemas: list[Any], place: _Place) -> Any:
         if place.depth > _MAX_DEPTH:
@@ -144,7 +147,7 @@ class _Sampler:
         least, most = _limits(schemas, "Items")
         self._spend(least)
         is_unique = True in _given(schemas, "uniqueItems")
-        wanted = max([1, *(len(_tuple_and_rest(schema)[0]) for schema in schemas)]) if self._is_full else 0
+        wanted = max([self._items, *(len(_tuple_and_rest(schema)[0]) for schema in schemas)]) if self._is_full else 0
         items: list[Any] = []
         seen, repeats = set(), 0
         while len(items) < min(max(least, wanted), most):
@@ -177,7 +180,7 @@ class _Sampler:
                 with suppress(NoValue):
                     found[name] = self._property(schemas, name, place)
         is_map = not listed and any(isinstance(one, dict) for one in _given(schemas, "additionalProperties"))
-        wanted = min(max(least, is_map and self._is_full), most)
+        wanted = min(max(least, self._items if is_map and self._is_full else 0), most)
         patterns = [{"pattern": one} for patterned in _given(schemas, "patternProperties") for one in patterned]
         keys = [{"type": "string"}, *_given(schemas, "propertyNames"), *patterns[:1]]
         for variant in range(2 * wanted):
