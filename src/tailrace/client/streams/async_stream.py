@@ -88,8 +88,10 @@ class AsyncMessageStream(BaseStream):
 
     async def until_done(self) -> None:
         self._fold_unread()
-        while raw_events := await self._driver.read():
-            self._fold(raw_events)
+        read, add = self._driver.read, self._adder()
+        while raw_events := await read():
+            for event, _ in raw_events:
+                add(event)
         self._raise_unless_whole()
 
     async def get_final_message(self) -> Message:

@@ -1,13 +1,14 @@
 """What the sync and the async stream share: the message so far, and what is known of the call."""
 
 from collections import deque
+from collections.abc import Callable
 
 import httpx2
 
 from tailrace.billing.metering.attempt import Attempt
 from tailrace.billing.prices.cost import Cost
 from tailrace.billing.prices.price_list import Prices
-from tailrace.client.calls.exchange import Exchange
+from tailrace.client.calls.exchange import Exchange, State
 from tailrace.client.records.bill import Bill
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.message.blocks import TextBlock
@@ -24,7 +25,7 @@ from tailrace.protocol.message.events import (
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.message.usage import Tokens
 from tailrace.protocol.stream.builder import MessageBuilder
-from tailrace.protocol.stream.fast_path import events_in
+from tailrace.protocol.stream.fast_path import DeltaBatch
 from tailrace.protocol.stream.preview import InputPreview
 from tailrace.protocol.wire.surrogates import WholeCharacters
 
@@ -115,26 +116,35 @@ class BaseStream:
         for at, (event, _) in enumerate(raw_events):
             if (self.last_event_id or 0) >= position:
                 return raw_events[at:]
-            self._fold(raw_events[at : at + 1])
+            self._add(event)
             # The position may lie between the two halves of a character.
             self._text_of(event)
         return []
 
     def _fold(self, raw_events: list[RawEvent]) -> None:
         for event, _ in raw_events:
-            if type(event) is not Ping:
-                self._builder.add(event)
-                self._last_read = event
+            self._add(event)
+
+    def _add(self, event: Event) -> None:
+        if type(event) is not Ping:
+            self._builder.add(event)
+            self._last_read = event
+
+    def _adder(self) -> Callable[[Event], None]:
+        """A stream that has opened without ids need not note each event, which would add a twentieth to its time."""
+        is_plain = self.exchange.state is State.STREAMING and not self.exchange.resumable
+        return self._builder.add if is_plain else self._add
 
     def _queue(self, raw_events: list[RawEvent]) -> None:
-        for raw_event in self._after_position(raw_events) if self.exchange.position else raw_events:
-            if type(raw_event[0]) is not Ping:
-                self._unread += events_in(raw_event)
+        for event, raw in self._after_position(raw_events) if self.exchange.position else raw_events:
+            if type(raw) is DeltaBatch:
+                self._unread += raw.events
+            elif type(event) is not Ping:
+                self._unread.append(event)
 
     def _fold_unread(self) -> None:
         while self._unread:
-            self._builder.add(event := self._unread.popleft())
-            self._last_read = event
+            self._add(self._unread.popleft())
 
     def _text_of(self, event: Event) -> str:
         if type(event) is ContentBlockDelta:

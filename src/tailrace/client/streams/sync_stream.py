@@ -57,10 +57,12 @@ class MessageStream(BaseStream):
         return iter(partial(self._next_picked, self._preview_after), None)
 
     def until_done(self) -> None:
+        read, add = self._driver.read, self._adder()
         try:
             self._fold_unread()
-            while raw_events := self._driver.read():
-                self._fold(raw_events)
+            while raw_events := read():
+                for event, _ in raw_events:
+                    add(event)
         except BaseException as interruption:
             self._abort(interruption)
             raise

@@ -18,6 +18,7 @@ DELTA_FRAME = re.compile(_FRAME)
 # The bound limits the memory of one batch, however large its chunk is.
 DELTA_FRAMES = re.compile(_FRAME + rb"(?:%s){1,255}+" % _FRAME.replace(b"(", b"(?:"))
 
+_whole_frame = DELTA_FRAME.fullmatch
 _decode = msgspec.json.Decoder(ContentBlockDelta).decode
 # These have no field in which a null must be told from an absence.
 _FRAGMENT_OF: dict[type, "attrgetter[str]"] = {
@@ -45,7 +46,7 @@ class DeltaFastPath:
         self._reported = 0
 
     def take(self, chunk: bytes) -> list[RawEvent] | None:
-        if (frame := DELTA_FRAME.fullmatch(chunk)) and 13 not in chunk and len(chunk) <= self._max_size:
+        if (frame := _whole_frame(chunk)) and 13 not in chunk and len(chunk) <= self._max_size:
             try:
                 event = _decode(frame[1])
             except (ValueError, RecursionError):
