@@ -56,8 +56,11 @@ def test_a_fault_that_cost_nothing_is_no_fault_in_the_capture_either(captured, e
 @pytest.mark.parametrize(("rewind", "added"), [("true", b"event: rewind"), ("false", VOID_SIGNATURE.encode())])
 def test_the_captures_of_a_recovery_replay_to_the_same_rewind_or_void(captured, export, upstream, rewind, added):
     options = {"mode": "auto", "headers": {"tailrace-rewind": rewind}, "thinking": {"type": "adaptive"}}
-    upstream.queue(*(Reply(thinking="Let me think it over.", text="Whole", fault=fault) for fault in ("close@4", "")))
+    faults = "close@4", "chunks=100000"
+    upstream.queue(*(Reply(thinking="Let me think it over.", text="Whole", fault=fault) for fault in faults))
     original = captured.ask(**options)
+    # The second attempt came in one chunk, and a replay may be read in others.
+    assert original.body.count(b'"thinking_delta"') == 2 + 5
     replies = [Reply(replay=export(original, attempt=attempt), speed=0) for attempt in (1, 2)]
     assert [added in reply.recording.body for reply in replies] == [False, False]
     upstream.queue(*replies)

@@ -29,6 +29,7 @@ from tailrace.protocol.message.events import (
 )
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.message.usage import Usage, count_at
+from tailrace.protocol.stream.fast_path import events_in
 from tailrace.recovery.continuation.fence import FenceCheck
 from tailrace.recovery.continuation.join import ExactJoin, OverlapJoin
 from tailrace.recovery.continuation.joined_block import JoinedTextBlock
@@ -81,7 +82,8 @@ class Splice:
         event = raw_event[0]
         # A refusal is relayed, whatever came before it. Asking again in other words would be a way around it.
         is_refusal = type(event) is MessageDelta and event.delta.stop_reason == "refusal"
-        events: Iterable[Event] = (event,)
+        # Deltas that are rewritten go one by one, so that the result does not depend on how the network grouped them.
+        events: Iterable[Event] = events_in(raw_event) if self._plan.next_index else (event,)
         for check in self._text.checks if self._text and not is_refusal else ():
             events = chain.from_iterable(map(check.add, events))
         for verified in events:
