@@ -86,3 +86,16 @@ def test_a_default_reply_with_cut_cuts_each_answer_once():
 def test_a_wrong_cut_is_refused_with_an_example(fault):
     with pytest.raises(ValueError, match="write it like cut=tool"):
         Reply(fault=fault)
+
+
+@pytest.mark.parametrize(("error", "counted"), [(None, 1), ("unavailable", 0)])
+def test_a_continued_answer_counts_a_search_before_the_cut_unless_it_failed(tailrace_simulator, error, counted):
+    tailrace_simulator.queue(Reply(text=TEXT, search="mills", search_error=error, fault="cut"))
+    asked = request(tools=[{"type": "web_search_20250305", "name": "web_search"}])
+    with (
+        tailrace.Client(base_url=tailrace_simulator.url, api_key="any", retry_delay=0.001) as client,
+        client.stream(**asked) as stream,
+    ):
+        message = stream.get_final_message()
+    searches = (message.usage.server_tool_use or {}).get("web_search_requests", 0)
+    assert (message.text, searches, len(tailrace_simulator.received)) == (TEXT, counted, 2)

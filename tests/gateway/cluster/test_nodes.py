@@ -17,7 +17,7 @@ from tests.support.frames import HELLO
 from tests.support.gateway.admin import Admin, costing
 from tests.support.gateway.cluster import balanced, nodes, restart
 from tests.support.gateway.process import OUR_PING, events_in
-from tests.support.gateway.resumable import finished, following, read, started
+from tests.support.gateway.resumable import finished, following, path_of, read, started
 from tests.support.programs import wait_until
 
 STREAMS = 200
@@ -73,6 +73,35 @@ def test_kill_9_loses_no_answer_and_readers_need_no_connections_of_their_own(clu
             one.raddr.port for one in psutil.Process(it.nodes[1].process.pid).net_connections() if one.raddr
         )
         assert (0 < ports[valkey.port] <= 8, 0 < ports[postgresql.port] <= 10) == (True, True)
+
+
+def test_a_stream_is_its_users_on_every_node_and_after_a_takeover(cluster):
+    with cluster(drain_timeout=0.1) as it:
+        first, second = it.nodes
+        ann, bob = ({"tailrace-end-user": name, "idempotency-key": "1"} for name in ("ann", "bob"))
+        tokens = [
+            first.http.post(
+                "/tailrace/v1/tokens", headers=first.headers, json={"scope": ["read", "cancel"], "user": name}
+            )
+            for name in ("ann", "bob")
+        ]
+        anns_token, bobs_token = ({"x-api-key": token.json()["token"]} for token in tokens)
+
+        def statuses(method, path, *callers):
+            return [second.http.request(method, path, headers=second.headers | one).status_code for one in callers]
+
+        it.upstream.queue(Reply(text=TEXT, fault="stall@5"), Reply(text=TEXT, fault="stall@5"))
+        with started(first, ann) as live:
+            path = path_of(live.id)
+            wait_until(lambda: it.upstream.stalled)
+            assert statuses("GET", path, bob, bobs_token) == [404, 404]
+            assert statuses("POST", f"{path}/cancel", bob, bobs_token) == [404, 404]
+            first.process.terminate()
+            wait_until(lambda: len(it.upstream.received) == 2, 30)
+        assert statuses("POST", f"{path}/cancel", bob, bobs_token, anns_token) == [404, 404, 200]
+        assert statuses("GET", path, bob, bobs_token, ann, anns_token, {}) == [404, 404, 200, 200, 200]
+        repeats = [finished(second, one).headers["tailrace-request-id"] for one in (ann, bob)]
+        assert ([one == live.id for one in repeats], len(it.upstream.received)) == ([True, False], 3)
 
 
 def test_a_rolling_restart_loses_no_answer(cluster):
