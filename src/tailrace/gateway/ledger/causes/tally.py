@@ -147,7 +147,7 @@ class Tally:
         model = model if model and model == lines[0].model else _answering(model, first)
         counts[seat, team, model, ANSWERS, "", "0"] += answers
         for line in lines:
-            if line.model == model or line.item == WEB_SEARCH:
+            if (line.model or "") == model or line.item == WEB_SEARCH:
                 names = _multipliers_of(line) if line.multipliers or line.long_prompt_above else ""
                 counts[seat, team, model, line.item, names, line.rate] += line.count
             else:
