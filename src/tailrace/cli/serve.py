@@ -9,7 +9,7 @@ from tailrace.cli.options.data import DataOptions
 from tailrace.gateway.accounts.keys import count_active_keys
 from tailrace.gateway.admin.model_names import settings_warnings
 from tailrace.gateway.admin.seat_rules import SeatRules
-from tailrace.gateway.server.app import serving, tune_garbage_collector
+from tailrace.gateway.server.app import serving, tune_interpreter
 from tailrace.gateway.server.configuration import check_can_start, read_configuration
 from tailrace.gateway.server.demo import RunningDemo, serving_demo
 from tailrace.gateway.server.reload import ConfigurationSource
@@ -63,7 +63,7 @@ def serve(
     )
     settings = source.load()
     set_up_logging(settings)
-    tune_garbage_collector()
+    tune_interpreter()
     if data.demo:
         _serve_demo(settings, source, samples)
     else:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any
 
-from tailrace.protocol.request.body import RequestBody
+from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.request.tools import tools_in
 from tailrace.protocol.wire.strict_json import objects_in
 
@@ -38,8 +38,12 @@ def features_in(body: RequestBody) -> Iterator[Feature]:
         yield Feature.MCP
     if body.value("fallbacks"):
         yield Feature.FALLBACKS
-    if _MAY_HAVE_SOURCE.search(body.data):
-        yield from _sources_in(body.objects("messages"))
+    yield from _sources_of(body)
+
+
+@remembered
+def _sources_of(body: RequestBody) -> set[Feature]:
+    return {*_sources_in(body.objects("messages"))} if body.matches(_MAY_HAVE_SOURCE) else set()
 
 
 def _sources_in(parts: list[dict[str, Any]]) -> Iterator[Feature]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tailrace.protocol.message.blocks import ToolUseBlock
 from tailrace.protocol.message.models import takes_prefill
-from tailrace.protocol.request.body import RequestBody
+from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.request.threads import previous_message_id
 from tailrace.protocol.request.tools import tools_in
 from tailrace.protocol.request.void_thinking import without_void_thinking
@@ -47,7 +47,7 @@ class RecoverableRequest:
     def _involves_server_state(self) -> bool:
         """Whether it uses or makes a container, file or token, which only one account can use."""
         named = self.body.has("container") or self.body.has("fallback_credit_token")
-        has_file = self.body.contains(b'"file_id"') and _FILE.search(self.body.data) is not None
+        has_file = self.body.contains(b'"file_id"') and self.body.matches(_FILE)
         return named or self._uses_resumption or has_file or self._makes_container
 
     @property
@@ -56,7 +56,7 @@ class RecoverableRequest:
         if self.has_thread and any(map(filters_with_code, self._tools)):
             return True
         # Looking for the word first spares most requests the parsing of their tools.
-        types = (str(tool.get("type")) for tool in self._tools) if b'"code_execution' in self.body.data else ()
+        types = (str(tool.get("type")) for tool in self._tools) if self.body.contains(b'"code_execution') else ()
         return any(kind.startswith("code_execution") for kind in types)
 
     @property
@@ -131,9 +131,7 @@ class RecoverableRequest:
         if self.previous_message_id is not None:
             # A paused turn is continued with no messages. Otherwise assume the worst if a tool has effects.
             return not self.turns or self.may_have_effects
-        turns = (object_in(turn) or {} for turn in reversed(self.turns[-3:]))
-        content = next((turn.get("content") for turn in turns if turn.get("role") == "assistant"), None)
-        return leaves_server_tool_waiting(objects_in(content))
+        return _ends_with_a_waiting_tool(self.body)
 
     def streams_eagerly(self, tool_name: str) -> bool:
         asked = next((tool.get("eager_input_streaming") for tool in self._tools if tool.get("name") == tool_name), None)
@@ -158,7 +156,18 @@ class RecoverableRequest:
 
     @cached_property
     def turns(self) -> list[bytes]:
-        try:
-            return items_of(self.body.raw("messages"))
-        except ValueError:
-            return []
+        return _turns_of(self.body)
+
+
+def _turns_of(body: RequestBody) -> list[bytes]:
+    try:
+        return items_of(body.raw("messages"))
+    except ValueError:
+        return []
+
+
+@remembered
+def _ends_with_a_waiting_tool(body: RequestBody) -> bool:
+    turns = (object_in(turn) or {} for turn in reversed(_turns_of(body)[-3:]))
+    content = next((turn.get("content") for turn in turns if turn.get("role") == "assistant"), None)
+    return leaves_server_tool_waiting(objects_in(content))

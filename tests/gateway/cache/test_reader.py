@@ -11,6 +11,7 @@ from tailrace.gateway.cache.blocks import Blocks, Level, blocks_in, each_digest
 from tailrace.gateway.cache.hashing import Hasher
 from tailrace.gateway.cache.long_strings import shortened
 from tailrace.gateway.cache.reader import BlockReader
+from tailrace.gateway.capacity.parsing_process import ParsingProcess
 from tests.support.prompts import MARK, block
 
 HASHER = Hasher(b"secret", 1)
@@ -19,7 +20,7 @@ PIECES = ["word ", "QUJD", '{"role": "user", "cache_control": {}}', "\\", '"', "
 
 def read(messages, known=None, hasher=HASHER, **notation):
     raw = json.dumps(messages, **notation).encode()
-    return asyncio.run((known or BlockReader()).read(raw, Level.MESSAGES, hasher))
+    return asyncio.run((known or BlockReader()).read(raw, Level.MESSAGES, hasher, ParsingProcess()))
 
 
 def random_message(rng):

@@ -13,7 +13,7 @@ from tailrace.billing.prices.content_facts import ContentFacts
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.message.models import bytes_per_token
 from tailrace.protocol.message.usage import Iteration, Tokens, Usage, estimate_tokens, prompt_size
-from tailrace.protocol.request.body import RequestBody
+from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.request.named_models import UNNAMED, advisor_models
 from tailrace.protocol.request.tools import tools_in
 from tailrace.protocol.wire.strict_json import dumps
@@ -26,6 +26,7 @@ TOKENS_PER_ADVICE = 1500
 _ATTACHMENT = re.compile(rb'"data": ?"[A-Za-z0-9+/]{64}[^"]*+')
 
 
+@remembered
 def text_and_attachments(body: RequestBody) -> tuple[int, int]:
     """The request's bytes of text, and its number of attachments."""
     # `find` gets through a body with no attachment several times as fast as the pattern does.
@@ -46,7 +47,7 @@ class Unreported:
         self._awaiting_model = False
         self._declined: list[tuple[str, int]] = []
 
-    @cached_property
+    @property
     def _prompt(self) -> tuple[int, int]:
         return text_and_attachments(self._body)
 

@@ -7,7 +7,7 @@ from tailrace.billing.prices.billable import Billable
 from tailrace.billing.prices.content_facts import ContentFacts
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.message.usage import Usage
-from tailrace.protocol.request.body import RequestBody
+from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.request.threads import previous_message_id
 
 MOST_OUTPUT = 1_000_000
@@ -39,6 +39,7 @@ def worst_case(body: RequestBody) -> Billable:
     return Billable(Message(model=body.model, usage=usage), ContentFacts())
 
 
+@remembered
 def _longest_prompt(body: RequestBody) -> int:
     if _hides_its_size(body):
         return _LARGEST_WINDOW
@@ -54,4 +55,4 @@ def _hides_its_size(body: RequestBody) -> bool:
     """A PDF is compressed, and a file, a URL or the earlier turns of a thread are not in the body at all."""
     if previous_message_id(body) or body.contains(b'"file_id"'):
         return True
-    return body.contains(b'"application/pdf"') or bool(body.contains(b'"url"') and _URL_SOURCE.search(body.data))
+    return body.contains(b'"application/pdf"') or (body.contains(b'"url"') and body.matches(_URL_SOURCE))

@@ -9,8 +9,10 @@ from aiohttp import web
 from tailrace.gateway.accounts.keys import Key
 from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.accounts.seats import Seat
+from tailrace.gateway.api.examination import Examined, examine
 from tailrace.gateway.capacity.bodies import BodyRoom
 from tailrace.gateway.http.requests import Limit, read_body
+from tailrace.gateway.relay.services import Services
 from tailrace.gateway.settings.schema import Settings
 from tailrace.platforms.call import Call
 from tailrace.platforms.headers import forwarded_headers
@@ -29,7 +31,6 @@ from tailrace.protocol.message.models import entry_for, is_among
 from tailrace.protocol.request import threads
 from tailrace.protocol.request.attribution import Attribution, attribution_in
 from tailrace.protocol.request.body import RequestBody
-from tailrace.protocol.request.void_thinking import without_void_thinking
 from tailrace.recovery.policy import Mode
 
 _MAX_IDEMPOTENCY_KEY = 255
@@ -47,14 +48,19 @@ class MessageRequest(msgspec.Struct, frozen=True):
 
 
 async def read_message_request(
-    request: web.Request, principal: Principal, settings: Settings, room: BodyRoom
+    request: web.Request, principal: Principal, services: Services, room: BodyRoom
 ) -> MessageRequest:
-    mode = recovery_mode_for(request, principal.key, settings)
-    sent = RequestBody(await read_body(request, settings, room, body_limit_of(principal)))
-    resumable = sent.stream and wants_resumable(request, principal.key)
-    rewind = sent.stream and _switch_in(request.headers, REWIND)
-    body = settings.model_aliases.apply(principal.key.seat, without_void_thinking(sent))
-    return MessageRequest(body, sent.model, sent.data, mode, resumable, rewind)
+    mode = recovery_mode_for(request, principal.key, services.settings)
+    body, requested_model, sent = await read_examined(request, principal, services, room)
+    resumable = body.stream and wants_resumable(request, principal.key)
+    rewind = body.stream and _switch_in(request.headers, REWIND)
+    return MessageRequest(body, requested_model, sent, mode, resumable, rewind)
+
+
+async def read_examined(request: web.Request, principal: Principal, services: Services, room: BodyRoom) -> Examined:
+    key, settings = principal.key, services.settings
+    data = await read_body(request, settings, room, body_limit_of(principal))
+    return await services.capacity.parser.call(key.seat_id, len(data), examine, data, settings.model_aliases, key.seat)
 
 
 def attribution_for(request: web.Request, principal: Principal) -> Attribution:

@@ -33,7 +33,7 @@ async def _start_answer(request: web.Request, principal: Principal, services: Se
         pending.read_attribution()
         if refusal := await pending.refusal_before_reading():
             return await follow_repeat(pending, services, or_raise=refusal)
-        message = await read_message_request(request, principal, services.settings, pending.body_room)
+        message = await read_message_request(request, principal, services, pending.body_room)
         plan = await pending.check_and_plan(message)
         if message.resumable:
             # It takes the same three steps as below, unless the request repeats an earlier one.

@@ -7,17 +7,14 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from tailrace.gateway.accounts.principal import Principal
-from tailrace.gateway.api.message_request import call_for, recovery_mode_for
+from tailrace.gateway.api.message_request import call_for, read_examined, recovery_mode_for
 from tailrace.gateway.capacity.bodies import BodyRoom
-from tailrace.gateway.http.requests import read_body
 from tailrace.gateway.http.responses import error_response, json_response
 from tailrace.gateway.relay.faults import log_fault, result_or_fault
 from tailrace.gateway.relay.services import Services
 from tailrace.gateway.relay.watchdog import Watchdog
 from tailrace.platforms.call import MODELS
 from tailrace.platforms.headers import headers_for_caller
-from tailrace.protocol.request.body import RequestBody
-from tailrace.protocol.request.void_thinking import without_void_thinking
 from tailrace.recovery.fault import Fault
 from tailrace.recovery.request import RecoverableRequest
 from tailrace.recovery.retries import Retries
@@ -32,14 +29,8 @@ async def forward_unbilled(request: web.Request, principal: Principal, services:
 async def _forward(request: web.Request, principal: Principal, services: Services, room: BodyRoom) -> web.Response:
     settings, upstreams, now = services.settings, services.upstreams, asyncio.get_running_loop().time
     call, watchdog = call_for(request), Watchdog(settings.progress_timeout)
-    body = (
-        without_void_thinking(RequestBody(await read_body(request, settings, room)))
-        if request.method == "POST"
-        else None
-    )
-    if body:
-        body = settings.model_aliases.apply(principal.key.seat, body)
-    elif model := request.match_info.get("id"):
+    body = (await read_examined(request, principal, services, room)).body if request.method == "POST" else None
+    if model := request.match_info.get("id"):
         call = replace(call, path=f"{MODELS}/{quote(settings.model_aliases.resolve(principal.key.seat, model), ':@')}")
     policy = services.policy_for(principal.key, recovery_mode_for(request, principal.key, settings))
     limits = principal.spending.seat.limits

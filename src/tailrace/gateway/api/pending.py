@@ -103,7 +103,8 @@ class PendingRequest:
         if not (token or self.record.end_user):
             self.record.note_end_user(end_user_in(message.body))
         if token:
-            check_start(token.permissions, message.requested_model, message.body)
+            asked = token.permissions, message.requested_model, message.body
+            await services.capacity.parser.call(key.seat_id, len(message.body.data), check_start, *asked)
         check_thread(message.body, key, services.settings)
         await services.admission.accounts.refresh([self.claim.seat])
         seat = self.claim.seat.spending.seat

@@ -4,6 +4,7 @@ A repeat costs nothing, so it has no record and no limit applies to it.
 """
 
 import asyncio
+from functools import partial
 
 from tailrace.gateway.accounts.limits.claim import Claim
 from tailrace.gateway.accounts.limits.refusals import Refusal
@@ -16,6 +17,7 @@ from tailrace.gateway.api.message_request import (
 )
 from tailrace.gateway.api.pending import PendingRequest
 from tailrace.gateway.api.stream_reader import StreamReader, position_in
+from tailrace.gateway.capacity.parsing_process import LARGE_BODY
 from tailrace.gateway.http.requests import digest_body
 from tailrace.gateway.relay.log_sink import LogSink
 from tailrace.gateway.relay.relay import RelayPlan
@@ -38,7 +40,9 @@ async def start_resumable(
 ) -> StreamReader:
     request, streams = pending.request, services.streams
     position = position_in(request)
-    identity = _identity_of(pending, message.sent, rewind=message.rewind)
+    identify = partial(_identity_of, pending, message.sent, rewind=message.rewind)
+    # Hashing lets other threads run.
+    identity = await asyncio.to_thread(identify) if len(message.sent) > LARGE_BODY else identify()
 
     async def open_stream() -> Stream:
         if position:
@@ -51,7 +55,7 @@ async def start_resumable(
             raise
         await pending.open_record(plan)
         # If another node has just claimed the same idempotency key, this returns that node's stream.
-        return await streams.open(identity, _request_to_store(pending, message, plan, streams))
+        return await streams.open(identity, await _request_to_store(pending, message, plan, services))
 
     async def start() -> Stream:
         async with streams.lock_for(identity):
@@ -107,12 +111,14 @@ async def _relay_to_log(pending: PendingRequest, plan: RelayPlan, stream: Stream
         raise Refusal(fault.error, {REQUEST_ID: pending.id, **headers_for_caller(fault.headers)})
 
 
-def _request_to_store(pending: PendingRequest, message: MessageRequest, plan: RelayPlan, streams: StreamLog) -> bytes:
+async def _request_to_store(
+    pending: PendingRequest, message: MessageRequest, plan: RelayPlan, services: Services
+) -> bytes:
     body, key = message.body, pending.principal.key
     stored = StoredRequest(key.id, message.mode, plan.call, body.data, pending.record.traceparent, plan.fallbacks)
-    if plan.recovery.takeover_must_not_resend or not streams.has_room_for(key.seat_id, 2 * len(body.data)):
+    if plan.recovery.takeover_must_not_resend or not services.streams.has_room_for(key.seat_id, 2 * len(body.data)):
         stored = stored.without_prompt(body)
-    return stored.encode()
+    return await services.capacity.parser.call(key.seat_id, len(stored.body), stored.encode)
 
 
 async def _find_repeated_on_any_node(identity: StreamIdentity, claim: Claim, streams: StreamLog) -> Stream | None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tailrace.gateway.accounts.limits.refusals import Refusal, refusal_of_models
 from tailrace.gateway.accounts.seats import Seat
 from tailrace.gateway.batches.estimate import RequestSize
+from tailrace.gateway.http.json_values import check_values
 from tailrace.gateway.objects.ids import Reference, named_in
 from tailrace.gateway.settings.models import ModelAliases
 from tailrace.platforms.call import MESSAGES, Call
@@ -20,9 +21,10 @@ from tailrace.protocol.request.attribution import end_user_in
 from tailrace.protocol.request.body import RequestBody, top_level_of
 from tailrace.protocol.request.named_models import advisor_models, fallback_models
 from tailrace.protocol.request.void_thinking import without_void_thinking
-from tailrace.protocol.wire.raw_json import object_of, places_of_items, with_member
+from tailrace.protocol.wire.raw_json import object_of, places_of_items, places_of_members, with_member
 from tailrace.protocol.wire.sse import BOM
 
+_MOST_VALUES = 5_000_000
 _MOST_REQUESTS = 100_000
 _MOST_MODELS = 100
 
@@ -35,16 +37,32 @@ class _Request(NamedTuple):
     """Without void thinking, and with its aliases resolved."""
 
 
+class Layout(NamedTuple):
+    places: list[tuple[int, int]]
+    """Where each request begins and ends in the body, after any byte order mark."""
+    other_fields: bytes
+    """The rest of the body, as an object."""
+
+
+def layout_of(data: bytes) -> Layout:
+    """This parses the whole body in one step. It raises what the caller gets."""
+    check_values(data, _MOST_VALUES)
+    members = top_level_of(data := data.removeprefix(BOM))
+    start, _ = places_of_members(data, members).get("requests", (0, 0))
+    array = memoryview(members.pop("requests", b""))
+    places = places_of_items(array) if bytes(array[:1]) == b"[" else []
+    if not 0 < len(places) <= _MOST_REQUESTS:
+        raise APIError.new(400, f"requests: Input should be a list of 1 to {_MOST_REQUESTS:,} requests")
+    return Layout([(start + first, start + last) for first, last in places], object_of(members))
+
+
 class BatchBody:
     """Its methods take a while over a large batch, so call them off the event loop. They raise what the caller gets."""
 
-    def __init__(self, data: bytes, call: Call, seat: Seat, aliases: ModelAliases) -> None:
+    def __init__(self, data: bytes, layout: Layout, call: Call, seat: Seat, aliases: ModelAliases) -> None:
         self._data, self._call = data.removeprefix(BOM), replace(call, path=MESSAGES)
-        self._seat, self._aliases, self._members = seat, aliases, top_level_of(self._data)
-        self._array = memoryview(self._members.pop("requests", b""))
-        self._places = places_of_items(self._array) if bytes(self._array[:1]) == b"[" else []
-        if not 0 < len(self._places) <= _MOST_REQUESTS:
-            raise APIError.new(400, f"requests: Input should be a list of 1 to {_MOST_REQUESTS:,} requests")
+        self._seat, self._aliases = seat, aliases
+        self._places, self._other_fields = layout
         self.requested_models: set[str] = set()
         self.end_users: set[str | None] = set()
         self.models: dict[str, None] = {}
@@ -85,13 +103,13 @@ class BatchBody:
         for number, entry, _, body in self._requests():
             params = upstream.prepare(self._call, body).body or b""
             parts += b"," * bool(number), with_member(entry, "params", lambda _: params)  # noqa: B023
-        others = object_of(self._members)[1:]
-        return [*parts, b"]," if self._members else b"]", others]
+        others = self._other_fields[1:]
+        return [*parts, b"]" if others == b"}" else b"],", others]
 
     def _requests(self) -> Iterator[_Request]:
         """Each is parsed when its turn comes, since all of them together would take several times the body's memory."""
         for number, (start, end) in enumerate(self._places):
-            entry = bytes(self._array[start:end])
+            entry = self._data[start:end]
             with _about_request(number):
                 if not (params := top_level_of(entry).get("params")):
                     raise APIError.new(400, "params: Field required")

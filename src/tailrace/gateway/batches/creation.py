@@ -13,7 +13,7 @@ from tailrace.gateway.accounts.limits.holds import TOKENS_AHEAD
 from tailrace.gateway.accounts.principal import Principal
 from tailrace.gateway.batches import records, rows
 from tailrace.gateway.batches.accounting import BatchAccounting
-from tailrace.gateway.batches.body import BatchBody
+from tailrace.gateway.batches.body import BatchBody, layout_of
 from tailrace.gateway.batches.estimate import estimate
 from tailrace.gateway.ledger.record import ID_KIND, RecordedBatch
 from tailrace.gateway.objects.forwarder import Answer, Forwarder, Upload
@@ -61,7 +61,8 @@ class NewBatch:
 
     async def prepare(self, data: bytes) -> None:
         services, limits = self._services, self._seat.limits
-        body = await asyncio.to_thread(BatchBody, data, self._call, self._seat, services.settings.model_aliases)
+        layout = await services.capacity.parser.call(self._seat.id, len(data), layout_of, data)
+        body = BatchBody(data, layout, self._call, self._seat, services.settings.model_aliases)
         self.record.batch = RecordedBatch(requests=len(body))
         await asyncio.to_thread(body.check, services.upstreams.allowed(limits.upstreams))
         if len(body.requested_models) == 1:

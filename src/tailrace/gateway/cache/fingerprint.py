@@ -7,6 +7,7 @@ import msgspec
 from tailrace.gateway.cache.blocks import Blocks, Kind, Level, each_digest, mark_of, packed
 from tailrace.gateway.cache.hashing import Hasher
 from tailrace.gateway.cache.reader import MOST_BLOCKS, BlockReader
+from tailrace.gateway.capacity.parsing_process import ParsingProcess
 from tailrace.protocol.message.models import undated
 from tailrace.protocol.request.body import RequestBody
 
@@ -78,11 +79,14 @@ def model_digest(model: str, hasher: Hasher) -> bytes:
     return hasher.digest(packed(undated(model.lower())))
 
 
-async def fingerprint_of(body: RequestBody, reader: BlockReader, hasher: Hasher) -> Fingerprint | None:
+async def fingerprint_of(
+    body: RequestBody, reader: BlockReader, hasher: Hasher, parser: ParsingProcess
+) -> Fingerprint | None:
     """Return None for a prompt that is too large, or that the upstream will refuse."""
     try:
         tools, system, messages = [
-            await reader.read(body.members[level], level, hasher) if body.has(level) else Blocks() for level in Level
+            await reader.read(body.members[level], level, hasher, parser) if body.has(level) else Blocks()
+            for level in Level
         ]
     except (ValueError, RecursionError):
         return None

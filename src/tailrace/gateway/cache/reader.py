@@ -9,6 +9,7 @@ which makes them few, except in the last large one, where the next turn will dif
 import asyncio
 from collections import OrderedDict, defaultdict
 from itertools import groupby
+from pickle import PickleBuffer
 from typing import NamedTuple
 
 import stringzilla
@@ -16,6 +17,7 @@ import stringzilla
 from tailrace.gateway.cache.blocks import Blocks, Level, blocks_in
 from tailrace.gateway.cache.hashing import Hasher
 from tailrace.gateway.cache.long_strings import original_size, shortened
+from tailrace.gateway.capacity.parsing_process import LARGE_BODY, ParsingProcess
 from tailrace.protocol.wire.raw_json import Raw, places_of_items
 from tailrace.protocol.wire.strict_json import loads
 
@@ -69,7 +71,7 @@ class BlockReader:
         self._runs: OrderedDict[int, _Run] = OrderedDict()
         self._memory = 0
 
-    async def read(self, raw: Raw, level: Level, hasher: Hasher) -> Blocks:
+    async def read(self, raw: Raw, level: Level, hasher: Hasher, parser: ParsingProcess) -> Blocks:
         """Raise ValueError if the field has the wrong type, or too many blocks."""
         data, runs = memoryview(raw), [_NO_RUN]
         chunks = _Chunks(data, stringzilla.hash(level, hasher.seed))
@@ -77,8 +79,10 @@ class BlockReader:
         settled = len(runs)
         self._recall(chunks.small_keys_after(runs[-1].end), runs)
         if (known := runs[-1]).end != len(data) - 1:
-            rest = shortened(data[known.end :], hasher)
-            if len(rest) > _MOST_PARSED_ON_THE_LOOP:
+            if (size := len(data) - known.end) > LARGE_BODY:
+                unread = PickleBuffer(data[known.end :])
+                runs += await parser.call(hasher.seat_id, size, _parse_large, unread, known, level, hasher)
+            elif len(rest := shortened(data[known.end :], hasher)) > _MOST_PARSED_ON_THE_LOOP:
                 runs += await asyncio.to_thread(_parse, rest, known, level, hasher)
             else:
                 runs += _parse(rest, known, level, hasher)
@@ -111,6 +115,15 @@ def _joined(runs: list[_Run]) -> _Run:
     if len(runs) == 1:
         return runs[0]
     return runs[-1]._replace(start=runs[0].start, blocks=Blocks.joined([run.blocks for run in runs]))
+
+
+def _parse_large(rest: bytes, known: _Run, level: Level, hasher: Hasher) -> list[_Run]:
+    """The runs of each large chunk come joined already, since there may be thousands."""
+    runs = _parse(shortened(memoryview(rest), hasher), known, level, hasher)
+    size = known.end + len(rest)
+    early = [run for run in runs if run.end <= size - size % _LARGE_CHUNK]
+    by_chunk = groupby(early, lambda run: (run.end - 1) // _LARGE_CHUNK)
+    return [*(_joined(list(some)) for _, some in by_chunk), *runs[len(early) :]]
 
 
 def _parse(rest: bytes, known: _Run, level: Level, hasher: Hasher) -> list[_Run]:

@@ -24,6 +24,7 @@ from tailrace.gateway.cache.hashing import Hasher
 from tailrace.gateway.cache.history import History
 from tailrace.gateway.cache.links import Link, Links, is_side_call
 from tailrace.gateway.cache.reader import BlockReader
+from tailrace.gateway.capacity.parsing_process import ParsingProcess
 from tailrace.gateway.ledger.cache_miss import CacheMiss, MissReason
 from tailrace.gateway.store.errors import StoreError
 from tailrace.protocol.message.message import Message
@@ -60,13 +61,15 @@ class PromptCaches:
         """A test's gateway goes by its simulator's clock."""
         self._reader, self._hasher_for = BlockReader(), lru_cache(maxsize=1024)(partial(Hasher, secret))
 
-    async def track(self, body: RequestBody, scope: Scope, max_history_size: int) -> "CacheTracker | None":
+    async def track(
+        self, body: RequestBody, scope: Scope, max_history_size: int, parser: ParsingProcess
+    ) -> "CacheTracker | None":
         """Return None if there is nothing to diagnose."""
         if not _is_worth_tracking(body):
             return None
         with _never_failing():
             hasher = self._hasher_for(scope.seat_id)
-            if fingerprint := await fingerprint_of(body, self._reader, hasher):
+            if fingerprint := await fingerprint_of(body, self._reader, hasher, parser):
                 tracker = CacheTracker(self, fingerprint, body.model, scope, hasher, max_history_size)
                 await tracker.find_predecessor()
                 return tracker

@@ -1,4 +1,4 @@
 """The caps on what a node holds: connections, request bodies and stored streams, and each seat's share of them.
 
-It does no I/O for a request. Within the gateway it may import `settings`.
+The process that keeps large bodies off the event loop is here too. Within the gateway it may import `settings`.
 """

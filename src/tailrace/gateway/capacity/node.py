@@ -5,6 +5,7 @@ from collections import Counter
 from tailrace.gateway.capacity.bodies import BodyRoom
 from tailrace.gateway.capacity.connections import Connections
 from tailrace.gateway.capacity.memory import usable_memory
+from tailrace.gateway.capacity.parsing_process import ParsingProcess
 from tailrace.gateway.capacity.shares import Cap, Shares
 from tailrace.gateway.settings.current import Configuration, Current
 
@@ -20,6 +21,7 @@ _MEMORY_FOR_BODIES = 1 / 3
 class Capacity:
     def __init__(self, configuration: Current[Configuration]) -> None:
         self._configuration = configuration
+        self.parser = ParsingProcess()
         self.has_several_seats = False
         """A job keeps this up to date."""
         self.seat_names: dict[int, str] = {}
@@ -41,4 +43,5 @@ class Capacity:
         return int(self._configuration.now.settings.max_connections * _CONNECTIONS_FOR_SEATS)
 
     def _bytes_for_bodies(self) -> int:
-        return self._configuration.now.settings.max_bodies_size or int(usable_memory() * _MEMORY_FOR_BODIES)
+        settings = self._configuration.now.settings
+        return settings.max_bodies_size or int(usable_memory() * _MEMORY_FOR_BODIES / settings.workers)

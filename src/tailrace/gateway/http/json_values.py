@@ -4,9 +4,19 @@ As Python objects, tiny values such as `{}` take thirty times their bytes, so on
 a gigabyte. Our JSON parsers have no limit on the number of values, so they are counted before any of them runs.
 """
 
-# This runs in a thread. Between slices, the event loop's thread can take the interpreter's lock.
+from tailrace.protocol.message.api_error import APIError
+
+MAX_VALUES = 1_000_000
+
+# Splitting a slice at its quotes takes little memory.
 _SLICE = 256 * 1024
 _MARKS = b",[{"
+
+
+def check_values(data: bytes, limit: int) -> None:
+    # Valid JSON has at most two values in three bytes, as in `[],`.
+    if len(data) > limit * 3 // 2 and has_more_values(data, limit):
+        raise APIError.new(413, f"The request body has more than {limit:,} JSON values.")
 
 
 def has_more_values(data: bytes, limit: int) -> bool:

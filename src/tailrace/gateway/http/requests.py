@@ -12,7 +12,6 @@ from aiohttp.http import HttpProcessingError
 from tailrace.gateway.capacity.bodies import BodyRoom
 from tailrace.gateway.http.caller_connection import counted_connection_of
 from tailrace.gateway.http.decompressor import ZLIB_ENCODINGS, DecompressionError, Decompressor
-from tailrace.gateway.http.json_values import has_more_values
 from tailrace.gateway.settings.schema import Settings
 from tailrace.problems import BadInput
 from tailrace.protocol.message.api_error import APIError
@@ -20,7 +19,6 @@ from tailrace.protocol.wire.sse import BOM
 from tailrace.protocol.wire.strict_json import object_in
 
 _SLICE = 256 * 1024
-_MAX_VALUES = 1_000_000
 _LEAST_BYTES_PER_SECOND = 500
 
 
@@ -70,10 +68,11 @@ async def read_small_body(request: web.Request, settings: Settings) -> bytes:
 
 
 async def read_body(request: web.Request, settings: Settings, room: BodyRoom, limit: Limit | None = None) -> bytes:
-    return await read_json(request, settings, room, _lower_of(limit, settings), _MAX_VALUES)
+    return await read_json(request, settings, room, _lower_of(limit, settings))
 
 
-async def read_json(request: web.Request, settings: Settings, room: BodyRoom, limit: Limit, max_values: int) -> bytes:
+async def read_json(request: web.Request, settings: Settings, room: BodyRoom, limit: Limit) -> bytes:
+    """Call `check_values` before you parse the result."""
     encoding, received = _readable_encoding_of(request), io.BytesIO()
     # A body that will not fit is refused before any of it is read.
     _check_size(announced := request.content_length or 0, limit)
@@ -86,9 +85,6 @@ async def read_json(request: web.Request, settings: Settings, room: BodyRoom, li
     if encoding != "identity":
         room.grow_to(len(data) + await asyncio.to_thread(_inflated_size, data, encoding, limit))
         data = await asyncio.to_thread(_decompress, data, encoding)
-    # Valid JSON has at most two values in three bytes, as in `[],`.
-    if len(data) > max_values * 3 // 2 and await asyncio.to_thread(has_more_values, data, max_values):
-        raise APIError.new(413, f"The request body has more than {max_values:,} JSON values.")
     return data
 
 

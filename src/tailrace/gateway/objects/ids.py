@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tailrace.gateway.objects.rows import Kind, is_id
 from tailrace.protocol.message.api_error import APIError
-from tailrace.protocol.request.body import RequestBody
+from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.wire.strict_json import objects_in
 
 # These hold the caller's own JSON, in which `file_id` means nothing to the API.
@@ -25,6 +25,7 @@ def may_name_objects(body: RequestBody) -> bool:
     return body.has("container") or body.may_spell(b'"file_id"')
 
 
+@remembered
 def named_in(body: RequestBody) -> set[Reference]:
     """Every value of a repeated key counts, since the upstream might read any of them."""
     if not may_name_objects(body):

@@ -91,7 +91,7 @@ class Services:
     async def track_cache(self, body: RequestBody, scope: Scope) -> CacheTracker | None:
         if not self.settings.cache_diagnosis:
             return None
-        return await self.prompt_caches.track(body, scope, self.settings.max_fingerprints_size)
+        return await self.prompt_caches.track(body, scope, self.settings.max_fingerprints_size, self.capacity.parser)
 
     def plan_relay(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -78,11 +79,13 @@ class Supervision(NamedTuple):
     reload: Callable[[str], Awaitable[ReloadReport]]
 
 
-def tune_garbage_collector() -> None:
+def tune_interpreter() -> None:
     # The imported modules are never freed, so the garbage collector need not walk them.
     gc.freeze()
     # Reference counting frees nearly everything, so looking for cycles every 700 objects wastes time.
     gc.set_threshold(20_000)
+    # While a thread computes, the event loop waits this long each time that it needs the interpreter's lock.
+    sys.setswitchinterval(0.001)
 
 
 @asynccontextmanager
@@ -104,6 +107,7 @@ async def serving(
         ledger = await start(LedgerWriter(store, shared.node, telemetry.report))
         capacity = Capacity(configuration)
         telemetry.metrics.watch(capacity)
+        await start(capacity.parser)
         await note_seats(store, capacity)
         await start(running_jobs(Job(partial(note_seats, store, capacity))))
         streams = await start(

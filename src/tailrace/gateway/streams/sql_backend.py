@@ -1,5 +1,6 @@
 """The stream backend that uses the database's tables `streams`, `batches` and `stream_requests`."""
 
+import sqlite3
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any, Self
 import msgspec
 import sqlalchemy as sa
 
+from tailrace.gateway.capacity.parsing_process import LARGE_BODY
 from tailrace.gateway.store.database import ReadQueue, Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.tables import batches, stream_requests, streams
@@ -140,8 +142,20 @@ def _create(identity: StreamIdentity, node: str, request: bytes | None, connecti
     number = connection.execute(
         streams.insert().returning(streams.c.number), fields | {"running_on": node}
     ).scalar_one()
-    connection.execute(stream_requests.insert(), {"stream": number, "request": request})
+    _insert_request(connection, number, request)
     return StreamRow(**fields, number=number)
+
+
+def _insert_request(connection: sa.Connection, number: int, request: bytes) -> None:
+    driver = connection.connection.driver_connection
+    if len(request) > LARGE_BODY and isinstance(driver, sqlite3.Connection):
+        # sqlite3 copies a parameter under the interpreter's lock, but writes to a blob without it.
+        empty = stream_requests.insert().values(stream=number, request=sa.func.zeroblob(len(request)))
+        row_id: int = connection.execute(empty.returning(sa.literal_column("rowid"))).scalar_one()
+        with driver.blobopen(stream_requests.name, "request", row_id) as blob:
+            blob.write(request)
+    else:
+        connection.execute(stream_requests.insert(), {"stream": number, "request": request})
 
 
 def _find_repeated(identity: StreamIdentity, connection: sa.Connection) -> StreamRow | None:

@@ -13,6 +13,7 @@ from tailrace.credentials.access import Access
 from tailrace.credentials.cache import SECONDS_TO_FETCH, CredentialsError, Headers
 from tailrace.credentials.upstream_attempt import UpstreamAttempt
 from tailrace.credentials.upstream_set import UpstreamSet
+from tailrace.gateway.capacity.parsing_process import LARGE_BODY
 from tailrace.gateway.upstream.connection import UpstreamConnection
 from tailrace.gateway.upstream.connector import forget_authorities
 from tailrace.gateway.upstream.errors import (
@@ -162,6 +163,9 @@ async def _prepare(attempt: UpstreamAttempt, body: RequestBody | None) -> tuple[
         with suppress(Exception):
             await asyncio.wait_for(asyncio.wrap_future(attempt.credential), SECONDS_TO_FETCH)
     try:
+        # A cloud's format copies the body, and its signature hashes it.
+        if body and len(body.data) > LARGE_BODY:
+            return await asyncio.to_thread(attempt.prepare, body)
         return attempt.prepare(body)
     except CredentialsError as error:
         fault = Fault(

@@ -11,7 +11,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from tailrace.gateway.upstream.errors import ConnectionLost, InvalidHTTP, NoResponse
 
 _MAX_READ_AHEAD = 128 * 1024
-_WRITE_SLICE = 256 * 1024
+_WRITE_SLICE, _SLICES_IN_A_TURN = 256 * 1024, 6
 # llhttp has no limit of its own on headers and trailers.
 _MAX_BYTES_OUTSIDE_BODY = 128 * 1024
 
@@ -180,11 +180,15 @@ class UpstreamConnection(asyncio.Protocol):
 
     def _send_more(self) -> None:
         # A large body is written in slices, or TLS would keep a second copy of it.
-        while self._unsent and not (self._writing_paused or self._transport.is_closing()):
+        for _ in range(_SLICES_IN_A_TURN):
+            if not self._unsent or self._writing_paused or self._transport.is_closing():
+                return
             first, rest = self._unsent[:_WRITE_SLICE], self._unsent[_WRITE_SLICE:]
             # Even an empty view of the body would keep it in memory.
             self._unsent = rest or memoryview(b"")
             self._transport.write(first)
+        # An upstream that reads as fast as we write must not keep other streams waiting.
+        asyncio.get_running_loop().call_soon(self._send_more)
 
     def _abort_as_invalid(self) -> None:
         self._error = InvalidHTTP

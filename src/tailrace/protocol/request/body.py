@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from functools import wraps
 from typing import Any, Self, TypeVar
 
 import msgspec
 
 from tailrace.protocol.message.api_error import APIError
-from tailrace.protocol.wire.raw_json import Raw, members_of, object_of, with_member
+from tailrace.protocol.wire.raw_json import Raw, members_of, object_of, places_of_members, with_member
 from tailrace.protocol.wire.sse import BOM
 from tailrace.protocol.wire.strict_json import dumps, loads, objects_in
 
@@ -34,21 +34,31 @@ class RequestBody:
         self.model = model
         self.stream = bool(self._field("stream", bool, "true or false"))
         self.max_tokens = self._field("max_tokens", int, "an integer")
-        self._contains: dict[bytes, bool] = {}
+        self.findings: dict[object, Any] = {}
+        """A body may be large, so it is read only once for each question."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The members go as their places, so that the bytes are pickled only once."""
+        return vars(self) | {"members": places_of_members(self.data, self.members)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        view = memoryview(self.data)
+        self.members = {name: msgspec.Raw(view[start:end]) for name, (start, end) in state["members"].items()}
 
     def contains(self, part: bytes) -> bool:
-        """A body may be large, so it is searched only once for each part."""
-        if part not in self._contains:
-            self._contains[part] = part in self.data
-        return self._contains[part]
+        if (found := self.findings.get(part)) is None:
+            found = self.findings[part] = part in self.data
+        return bool(found)
+
+    def matches(self, pattern: re.Pattern[bytes]) -> bool:
+        if (found := self.findings.get(pattern)) is None:
+            found = self.findings[pattern] = pattern.search(self.data) is not None
+        return bool(found)
 
     def may_spell(self, word: bytes) -> bool:
         """For access rules, since the upstream reads a word whose letters are escaped as that word."""
-        return self.contains(word) or self._has_escaped_letter
-
-    @cached_property
-    def _has_escaped_letter(self) -> bool:
-        return ESCAPED_LETTER.search(self.data) is not None
+        return self.contains(word) or self.matches(ESCAPED_LETTER)
 
     def has(self, name: str) -> bool:
         return name in self.members and memoryview(self.members[name]) != memoryview(b"null")
@@ -102,6 +112,20 @@ class RequestBody:
             return msgspec.json.decode(self.members[name], type=kind) if self.has(name) else None
         except ValueError:
             raise APIError.new(400, f"{name}: Input should be {expected}") from None
+
+
+def remembered(read: Callable[[RequestBody], _T]) -> Callable[[RequestBody], _T]:
+    """For a function that reads all of a body. Its callers share the result, and must not change it."""
+    name = f"{read.__module__}.{read.__name__}"
+
+    @wraps(read)
+    def read_once(body: RequestBody) -> _T:
+        if name not in body.findings:
+            body.findings[name] = read(body)
+        finding: _T = body.findings[name]
+        return finding
+
+    return read_once
 
 
 def top_level_of(data: bytes) -> dict[str, Raw]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.protocol.message.api_error import APIError
-from tailrace.protocol.request.body import ESCAPED_LETTER, Pairs, RequestBody
+from tailrace.protocol.request.body import ESCAPED_LETTER, Pairs, RequestBody, remembered
 from tailrace.protocol.wire.raw_json import with_items, with_members
 from tailrace.protocol.wire.strict_json import dumps, loads
 
@@ -29,6 +29,7 @@ def fallback_models(body: RequestBody) -> list[str]:
     return [model for entry in entries for model in (entry if isinstance(entry, tuple) and entry else [UNNAMED])]
 
 
+@remembered
 def advisor_models(body: RequestBody) -> list[str]:
     """The whole body is searched, since a message can define an advisor too."""
     if not body.may_spell(_START_OF_ADVISOR):

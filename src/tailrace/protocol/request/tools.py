@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tailrace.protocol.request.body import RequestBody
+from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.wire.strict_json import objects_in
 
 
 def tools_in(body: RequestBody) -> list[dict[str, Any]]:
     """The definitions in `tools`, and those that `tool_addition` blocks in the messages add."""
-    added = _added_in(body.objects("messages")) if b'"tool_addition"' in body.data else ()
-    return [*body.objects("tools"), *added]
+    return [*body.objects("tools"), *_added_tools(body)]
+
+
+@remembered
+def _added_tools(body: RequestBody) -> list[dict[str, Any]]:
+    return [*_added_in(body.objects("messages"))] if body.contains(b'"tool_addition"') else []
 
 
 def _added_in(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """One level of a JSON document, with its values left as the bytes that they were."""
 
+import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
@@ -12,6 +13,7 @@ from tailrace.protocol.wire.strict_json import dumps, loads
 Raw = bytes | msgspec.Raw
 _Document = bytes | memoryview
 
+_SLICE = 1024 * 1024
 _BEFORE_MEMBER = re.compile(rb'\s*+[{,]\s*+("(?:[^"\\]++|\\.)*+")\s*+:\s*+')
 _BEFORE_ITEM = re.compile(rb"\s*+[\[,]\s*+()")
 
@@ -45,6 +47,11 @@ def members_of(data: bytes, check_name: Callable[[str, Collection[str]], None]) 
     return originals
 
 
+def places_of_members(data: bytes, members: Mapping[str, Raw]) -> dict[str, tuple[int, int]]:
+    places = _places(data, members.values(), _BEFORE_MEMBER)
+    return {name: (start, end) for name, (_, start, end) in zip(members, places, strict=True)}
+
+
 def items_of(data: bytes) -> list[bytes]:
     return [data[start:end] for start, end in places_of_items(data)]
 
@@ -57,7 +64,7 @@ def with_member(data: bytes, name: str, change: Callable[[bytes], bytes]) -> byt
 def with_members(data: bytes, change: Callable[[str, bytes], bytes]) -> bytes:
     """As `with_member`, but `change` gets every key with its value."""
     members, parts, copied_to = members_of(data, _refuse_repeat), list[bytes](), 0
-    for name, (_, start, end) in zip(members, _places(data, members.values(), _BEFORE_MEMBER), strict=True):
+    for name, (start, end) in places_of_members(data, members).items():
         if (changed := change(name, value := data[start:end])) is not value:
             parts += data[copied_to:start], changed
             copied_to = end
@@ -75,7 +82,15 @@ def with_items(data: bytes, change: Callable[[list[bytes]], list[bytes | None]])
 
 
 def object_of(members: Mapping[str, Raw]) -> bytes:
-    return b"{%s}" % b",".join(b"%s:%s" % (dumps(name), value) for name, value in members.items())
+    document = io.BytesIO()
+    document.write(b"{")
+    for number, (name, value) in enumerate(members.items()):
+        document.write(b"%s%s:" % (b"," if number else b"", dumps(name)))
+        # Between slices, other threads can run.
+        for start in range(0, len(value), _SLICE):
+            document.write(memoryview(value)[start : start + _SLICE])
+    document.write(b"}")
+    return document.getvalue()
 
 
 def array_of(items: Iterable[bytes]) -> bytes:

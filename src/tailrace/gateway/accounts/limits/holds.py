@@ -50,7 +50,7 @@ class Hold:
 
     def estimate_if_cached(self) -> Decimal:
         """The estimate if a prompt that asks for the cache is found there. This differs only before any cost."""
-        if b'"cache_control"' not in self.attempt.body.data or self.record.cost():
+        if not self.attempt.body.contains(b'"cache_control"') or self.record.cost():
             return self.estimate()
         expected = self._estimated.usage.unreported or Tokens()
         cached = replace(self._estimated.usage, unreported=Tokens(0, expected.output_tokens, 0, expected.input_tokens))

@@ -34,7 +34,6 @@ from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.wire.strict_json import dumps, object_in
 from tailrace.recovery.fault import Fault
 
-_MOST_VALUES = 5_000_000
 _SECONDS_TO_AWAIT_METERING = 5
 
 
@@ -123,7 +122,7 @@ async def _make(seat: SeatCall, batch: NewBatch, room: BodyRoom) -> web.Response
         batch.note_attribution(attribution_for(seat.request, seat.principal))
         seat.upstream_with(Feature.BATCHES)
         await batch.check_budget_is_left()
-        await batch.prepare(await read_json(seat.request, settings, room, limit, _MOST_VALUES))
+        await batch.prepare(await read_json(seat.request, settings, room, limit))
         return _response(seat, await batch.send())
     except Fault as fault:
         log_fault(batch.record.id, fault)

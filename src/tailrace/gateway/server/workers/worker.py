@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tailrace.gateway.relay.faults import shutting_down
-from tailrace.gateway.server.app import Node, Supervision, serving, tune_garbage_collector
+from tailrace.gateway.server.app import Node, Supervision, serving, tune_interpreter
 from tailrace.gateway.server.configuration import read_configuration
 from tailrace.gateway.server.reload import ConfigurationSource
 from tailrace.gateway.server.workers.channel import Channel, ChannelClosed, Handlers
@@ -43,7 +43,7 @@ async def _work(to_supervisor: socket.socket, connections: socket.socket) -> int
     channel = Channel(*await asyncio.open_connection(sock=to_supervisor), handlers)
     number, source, settings = Assignment(*await channel.call("assignment"))
     set_up_logging(settings, worker=number)
-    tune_garbage_collector()
+    tune_interpreter()
 
     async def ask(name: str, *arguments: object) -> Any:
         try:

@@ -1,0 +1,127 @@
+"""A large body is examined in a child process, with the same result as a small one."""
+
+import asyncio
+import json
+import sqlite3
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from tailrace.gateway.cache.blocks import Level
+from tailrace.gateway.cache.hashing import Hasher
+from tailrace.gateway.cache.reader import BlockReader
+from tailrace.gateway.capacity.parsing_process import LARGE_BODY, ParsingProcess
+from tailrace.gateway.relay.stored_request import read_stored_request
+from tailrace.protocol.request.void_thinking import VOID_SIGNATURE
+from tailrace.simulator import Reply
+from tests.gateway.capacity.support import Crowded, answer_on
+from tests.support.frames import HELLO
+from tests.support.gateway.process import QUESTION
+from tests.support.gateway.resumable import RESUMABLE
+from tests.support.programs import wait_until
+
+PRINTING_ITS_READS = """
+from tailrace.cli import main
+from tailrace.protocol.request.body import RequestBody
+
+class Printing(dict):
+    def __setitem__(self, question, finding):
+        print("read on the event loop:", question, flush=True)
+        super().__setitem__(question, finding)
+
+    def __reduce__(self):
+        return dict, ([*self.items()],)
+
+def restore(body, state, restore=RequestBody.__setstate__):
+    restore(body, state | {"findings": Printing(state["findings"])})
+
+RequestBody.__setstate__ = restore
+main()
+"""
+PADDING = "x" * LARGE_BODY
+USER = {"role": "user", "content": [{"type": "text", "text": PADDING, "cache_control": {"type": "ephemeral"}}]}
+
+
+def large(**fields):
+    return json.dumps(QUESTION | {"stream": True, "messages": [USER]} | fields, indent=1).encode()
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory, shared_simulator):
+    command, aliases = [sys.executable, "-c", PRINTING_ITS_READS], "model_aliases = {fast = 'claude-haiku-4-5'}"
+    with Crowded(tmp_path_factory.mktemp("large"), shared_simulator.url, aliases, command=command) as running:
+        yield running
+        children = psutil.Process(running.process.pid).children()
+    assert not any(child.is_running() for child in children)
+
+
+@pytest.mark.parametrize("headers", [{}, RESUMABLE | {"idempotency-key": "large"}], ids=["plain", "resumable"])
+def test_it_goes_upstream_byte_for_byte_and_the_event_loop_never_searches_it(watched, upstream, headers):
+    upstream.queue(Reply(fault="http=529"), Reply(body=HELLO))
+    seat = watched.admin.seat(budget_usd="100", budget_rule="strict", models=["claude-sonnet-5"])
+    assert seat.ask(content=large(), headers=headers).record["outcome"] == "recovered"
+    assert [received.body == large() for received in upstream.received] == [True, True]
+    assert watched.printed == ""
+
+
+def test_it_is_changed_and_refused_as_a_small_one_is(watched, upstream):
+    void = {"role": "assistant", "content": [{"type": "thinking", "thinking": "", "signature": VOID_SIGNATURE}]}
+    upstream.queue(Reply(body=HELLO))
+    assert watched.ask(content=large(model="fast", messages=[USER, void])).record["requested_model"] == "fast"
+    assert upstream.received[0].body == large(model="claude-haiku-4-5")
+    advisor = {"type": "advisor_20260301", "name": "advisor", "model": "claude-opus-5"}
+    seat = watched.admin.seat(models=["claude-sonnet-5"])
+    for body, status, says in [
+        (large()[:-1], 400, "not valid JSON"),
+        (large()[:-1] + b',"model":"x"}', 400, "more than once"),
+        (large(extra=[[]] * 500_001), 413, "JSON values"),
+        (large(tools=[advisor]), 403, "may not use claude-opus-5"),
+    ]:
+        answer = seat.ask(content=body)
+        assert (answer.status, says in answer.error[1]) == (status, True), answer.error
+    terms = {"scope": "start", "models": [QUESTION["model"]], "max_tokens": 4096, "max_body_size": 2 * LARGE_BODY}
+    token = watched.http.post("/tailrace/v1/tokens", json=terms, headers=watched.headers).json()["token"]
+    refused = watched.ask(content=large(mcp_servers=[]), headers={"x-api-key": token})
+    assert refused.error[1] == "This token may not use the field mcp_servers."
+
+
+def test_it_is_stored_whole_for_a_takeover(watched, upstream):
+    upstream.queue(Reply(body=HELLO, fault="stall@3"))
+    with (
+        watched.open(content=large(), headers=RESUMABLE) as live,
+        closing(sqlite3.connect(watched.database)) as database,
+    ):
+        ((stored,),) = database.execute("SELECT request FROM stream_requests")
+        assert read_stored_request(stored).body == large()
+        upstream.release()
+        assert live.finish().record["outcome"] == "complete"
+
+
+def test_a_parsing_process_that_dies_costs_no_request(watched, upstream):
+    upstream.queue(*[Reply(body=HELLO)] * 3)
+    watched.ask(content=large())
+    (child,) = (gateway := psutil.Process(watched.process.pid)).children()
+    child.suspend()
+    with watched.begin(watched.admin.seat(), {"content-length": len(large())}) as waiting:
+        waiting.sendall(large())
+        wait_until(lambda: watched.used("bodies"))
+        child.kill()
+        assert answer_on(waiting)[0] == 200
+    assert watched.ask(content=large(system="Another")).status == 200
+    assert [one.pid != child.pid for one in gateway.children()] == [True]
+
+
+def test_a_prompts_blocks_are_the_same_whether_it_came_at_once_or_grew():
+    async def read():
+        async with ParsingProcess() as parser:
+            at_once, growing = BlockReader(), BlockReader()
+            return [
+                await reader.read(json.dumps(messages[:count]).encode(), Level.MESSAGES, Hasher(b"secret", 1), parser)
+                for reader, count in [(at_once, 290), (at_once, 300), (growing, 150), (growing, 290), (growing, 300)]
+            ]
+
+    messages = [{"role": "user", "content": f"{number} " + "word " * 2000} for number in range(300)]
+    first, second, _, *grown = asyncio.run(read())
+    assert ([first, second], second.length) == (grown, 300)
