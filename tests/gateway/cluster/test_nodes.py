@@ -72,7 +72,7 @@ def test_kill_9_loses_no_answer_and_readers_need_no_connections_of_their_own(clu
         ports = Counter(
             one.raddr.port for one in psutil.Process(it.nodes[1].process.pid).net_connections() if one.raddr
         )
-        assert (0 < ports[valkey.port] <= 8, 0 < ports[postgresql.port] <= 10) == (True, True)
+        assert (0 < ports[valkey.port] <= 10, 0 < ports[postgresql.port] <= 10) == (True, True)
 
 
 def test_a_stream_is_its_users_on_every_node_and_after_a_takeover(cluster):

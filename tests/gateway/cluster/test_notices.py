@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import pytest
 
 from tailrace.config.values import RedisURL
+from tailrace.gateway.capacity.node import Capacity
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.valkey import Valkey
@@ -73,7 +74,8 @@ async def two_nodes(valkey, url=None):
         it.producer, it.last_id = ValkeyBackend(one, lambda: 60), 0
         it.row = await it.producer.create(StreamIdentity("trq_1", 1, None, None, None, None), "node-1", b"request")
         configuration = Current(Configuration(Settings(), None, []))
-        it.log = StreamLog(ValkeyBackend(other, lambda: 60), other, "node-2", configuration)
+        sizes = Capacity(configuration).stored_streams
+        it.log = StreamLog(ValkeyBackend(other, lambda: 60), other, "node-2", configuration, sizes)
         await stack.enter_async_context(it.log)
         yield it
 
