@@ -212,11 +212,13 @@ def _totals_table(name: str, *groups: str, **options: Any) -> sa.Table:
         *(sa.Column(group, types.get(group, sa.Text), primary_key=True) for group in groups),
         *(sa.Column(count, sa.BigInteger) for count in COUNTS),
         *(sa.Column(cost, sa.Text) for cost in COSTS),
-        sa.ForeignKeyConstraint(["seat_id"], ["seats.id"]),
+        *(sa.ForeignKeyConstraint([group], ["seats.id"]) for group in groups if group == "seat_id"),
         **options,
     )
 
 
+# A budget above the seats is added up every second or two, so its rows must not grow with the number of seats.
+team_totals = _totals_table("team_totals", "day", "team_id")
 _GROUPS = ("seat_id", "day", "key_id", "model", "team_id", "upstream")
 totals = _totals_table("totals", *_GROUPS)
 # These are separate tables, since there can be nearly as many sessions, tags or end users as records.
@@ -228,7 +230,7 @@ end_user_totals = _totals_table(
     *("month", "end_user", "seat_id", "team_id", "key_id", "model", "upstream", "tags", "day"),
     sqlite_with_rowid=False,
 )
-TOTALS = totals, session_totals, tag_totals, end_user_totals
+TOTALS = team_totals, totals, session_totals, tag_totals, end_user_totals
 """Each of these holds every totalled record. The smallest comes first."""
 for _table in (totals, session_totals, tag_totals):
     sa.Index(f"ix_{_table.name}_day", _table.c.day)

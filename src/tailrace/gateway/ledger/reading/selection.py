@@ -70,7 +70,7 @@ class Selection(msgspec.Struct, frozen=True):
             # A quote inside a value is escaped, so this text can only be that tag. It is quicker than parsing.
             yield Position(columns["tags"], as_text({name: value})[1:-1]) > 0
         if not self.scope.is_everything:
-            yield from self.scope.conditions(columns["team_id"], columns["seat_id"])
+            yield from self.scope.conditions(columns["team_id"], columns.get("seat_id"))
 
     def times(self) -> Iterator[_Condition]:
         if self.since:

@@ -5,6 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
+from tailrace.gateway.store.dialects import SumOfDollars
+
 revision = "0016"
 down_revision = "0015"
 
@@ -44,6 +46,7 @@ def upgrade() -> None:
     for table in ("totals", "session_totals", "tag_totals"):
         op.create_index(f"ix_{table}_day", table, ["day"])
     op.create_index("ix_totals_of_team", "totals", ["team_id", "day"])
+    _add_team_totals()
 
 
 def _where_set(column: str) -> dict[str, Any]:
@@ -57,15 +60,27 @@ def _regroup(table: str, groups: list[str]) -> None:
     op.rename_table(f"new_{table}", table)
 
 
+def _add_team_totals() -> None:
+    table = _create_totals("team_totals", ["day", "team_id"])
+    old = sa.table("totals", *map(sa.column, table.c.keys())).c
+    sums = [*(sa.func.sum(old[name]) for name in _COUNTS), *(SumOfDollars(old[name]) for name in _COSTS)]
+    rows = sa.select(old.day, old.team_id, *sums).group_by(old.day, old.team_id)
+    op.execute(table.insert().from_select(table.c.keys(), rows))
+
+
 def _copy_totals(source: str, name: str, groups: list[str], **options: Any) -> None:
+    _create_totals(name, groups, **options)
+    values = ", ".join(_OF_OLD_ROWS.get(column, column) for column in (*groups, *_COUNTS, *_COSTS))
+    op.execute(f"INSERT INTO {name} SELECT {values} FROM {source}")
+
+
+def _create_totals(name: str, groups: list[str], **options: Any) -> sa.Table:
     types: dict[str, Any] = {"seat_id": sa.Integer, "team_id": sa.Integer, "day": sa.Date}
-    op.create_table(
+    return op.create_table(
         name,
         *(sa.Column(group, types.get(group, sa.Text), primary_key=True) for group in groups),
         *(sa.Column(count, sa.BigInteger) for count in _COUNTS),
         *(sa.Column(cost, sa.Text) for cost in _COSTS),
-        sa.ForeignKeyConstraint(["seat_id"], ["seats.id"]),
+        *(sa.ForeignKeyConstraint([group], ["seats.id"]) for group in groups if group == "seat_id"),
         **options,
     )
-    values = ", ".join(_OF_OLD_ROWS.get(column, column) for column in (*groups, *_COUNTS, *_COSTS))
-    op.execute(f"INSERT INTO {name} SELECT {values} FROM {source}")
