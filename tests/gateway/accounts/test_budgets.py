@@ -11,6 +11,7 @@ import pytest
 from tailrace.simulator import Reply, Simulator
 from tests.support.frames import HELLO, STOP, close_block, end, open_block, start, text
 from tests.support.gateway.admin import Admin, costing
+from tests.support.gateway.budgets import A_DOLLAR, callers
 from tests.support.gateway.process import QUESTION, Gateway
 from tests.support.gateway.resumable import RESUMABLE, cancel
 from tests.support.programs import wait_until
@@ -195,7 +196,7 @@ def test_a_budget_counts_what_was_spent_and_begun_before_it_was_set(admin, upstr
 def test_spending_is_known_to_a_new_gateway_and_resets_at_midnight(tmp_path, upstream):
     (tmp_path / "second").mkdir()
     command = [sys.executable, "-c", AT_MONTHS_END]
-    with Gateway(tmp_path, upstream.url, command=command) as first:
+    with Gateway(tmp_path, upstream.url, command=command, budget_wait=10_000) as first, callers(upstream) as pool:
         admin = Admin(first)
         seats = [admin.seat(budget_usd="1", period=period) for period in ("day", "week", "month")]
         for seat in seats:
@@ -207,7 +208,14 @@ def test_spending_is_known_to_a_new_gateway_and_resets_at_midnight(tmp_path, ups
             assert (
                 second.http.post("/v1/messages", headers={"x-api-key": seats[0].key}, json=QUESTION).status_code == 402
             )
+        busy = admin.seat(budget_usd="1.5")
+        pool.running(busy, costing("1", "wait"), stream=False, **A_DOLLAR)
+        waiting = [pool.in_line(admin, busy, **A_DOLLAR) for _ in range(3)]
         first.process.send_signal(signal.SIGUSR1)
+        wait_until(lambda: busy.usage("resets_at") == ("2027-03-01T00:00:00Z",))
+        upstream.release()
+        # They would count for the month that has ended, and so against no budget that is still checked.
+        assert [answer.result().status for answer in waiting] == [429] * 3
         wait_until(lambda: seats[0].usage("spent_usd") == ("0",))
         assert [seat.ask().status for seat in seats] == [200] * 3
         assert [seat.usage("resets_at")[0][:10] for seat in seats] == ["2027-02-02", "2027-02-08", "2027-03-01"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from time import monotonic
 
@@ -94,7 +95,11 @@ class Admission:
                     return verdict.refusal
                 if not has_waited:
                     has_waited, self.waiting = True, self.waiting + 1
+                resets_at = verdict.account.spending.resets_at
                 await claim.wait(deadline)
+                # A request counts for the period in which it arrived, so the next one's budget must not let it in.
+                if not claim.hold and datetime.now(UTC) >= resets_at:
+                    return verdict.refusal
             return verdict
         finally:
             self.waiting -= has_waited
