@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any
 
+from tailrace.protocol.request.blocks import sources_of, with_nested_blocks
 from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.request.tools import tools_in
-from tailrace.protocol.wire.strict_json import objects_in
 
 
 class Feature(StrEnum):
@@ -38,22 +38,18 @@ def features_in(body: RequestBody) -> Iterator[Feature]:
         yield Feature.MCP
     if body.value("fallbacks"):
         yield Feature.FALLBACKS
-    yield from _sources_of(body)
+    yield from _features_of_sources(body)
 
 
 @remembered
-def _sources_of(body: RequestBody) -> set[Feature]:
+def _features_of_sources(body: RequestBody) -> set[Feature]:
     return {*_sources_in(body.objects("messages"))} if body.matches(_MAY_HAVE_SOURCE) else set()
 
 
 def _sources_in(parts: list[dict[str, Any]]) -> Iterator[Feature]:
-    """Only content blocks are searched, because a tool's input may hold the same words."""
-    while parts:
-        part = parts.pop()
+    for part in with_nested_blocks(parts):
         if part.get("type") == "container_upload":
             yield Feature.FILES
-        for source in objects_in(part.get("source")):
+        for source in sources_of(part):
             if feature := _OF_SOURCE.get(str(source.get("type"))):
                 yield feature
-            parts += objects_in(source.get("content"))
-        parts += objects_in(part.get("content"))

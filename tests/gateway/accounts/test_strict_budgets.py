@@ -80,10 +80,24 @@ def test_claude_codes_subagents_take_turns_and_all_finish(admin, upstream, pool,
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A" * 400_000}}
 PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "A" * 100}}
 LINKED = {"type": "document", "source": {"type": "url", "url": "https://example.com/report.pdf"}}
+PHOTO = {"type": "image", "source": {"type": "base64", "media_type": "image/jpeg", "data": "/9j/A+AA" * 50_000}}
+SHARING = {"name": "share", "input_schema": {"type": "object", "properties": {"file_id": {"const": "application/pdf"}}}}
 
 
-def about(block):
-    return {"messages": [{"role": "user", "content": [block]}]}
+def about(*blocks):
+    return {"messages": [{"role": "user", "content": blocks}]}
+
+
+def after_a_tool_call(arguments, *results):
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "toolu_1", "name": "read", "input": arguments}]}
+    answered = about({"type": "tool_result", "tool_use_id": "toolu_1", "content": results})
+    return {"messages": [*QUESTION["messages"], call, *answered["messages"]]}
+
+
+def with_escapes(fields):
+    """The body as PHP writes its slashes, and .NET its plus signs."""
+    body = json.dumps(QUESTION | A_DOLLAR | {"stream": True} | fields)
+    return {"content": body.replace("/", r"\/").replace("+", r"\u002B")}
 
 
 @pytest.mark.parametrize(
@@ -100,9 +114,16 @@ def about(block):
         ({"tools": [{"name": "look", "input_schema": {"type": "object", "properties": {"url": {}}}}]}, "1.01"),
         ({"max_tokens": 1, "fallbacks": [{"model": "claude-opus-5", "max_tokens": 100_000, "speed": "fast"}]}, "7.00"),
         (about(IMAGE), "1.01"),
-        (about({"type": "document", "source": {"type": "text", "data": "A" * 100_000}}), "1.21"),
+        (about({"type": "document", "source": {"type": "text", "data": "A" * 100_000}}), "1.20"),
         (about(PDF), "3.00"),
         (about(LINKED), "3.00"),
+        (after_a_tool_call({}, PDF), "3.00"),
+        (with_escapes(about(PDF)), "3.00"),
+        (with_escapes(about(PHOTO, PHOTO)), "1.02"),
+        (about(*[{"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}] * 3), "1.03"),
+        (about(IMAGE, {"type": "redacted_thinking", "data": "A" * 100}), "1.01"),
+        ({"tools": [SHARING]}, "1.01"),
+        (after_a_tool_call(LINKED), "1.00"),
         ({"max_tokens": 10**30}, "10.00"),
     ],
 )
@@ -112,6 +133,11 @@ def test_a_request_holds_its_worst_case_until_its_input_is_reported(admin, upstr
     assert round(Decimal(*seat.usage("held_usd")), 2) == Decimal(dollars)
     upstream.release()
     assert (answer.result().status, seat.usage("held_usd")) == (200, ("0",))
+
+
+def test_a_photo_fits_a_small_budget_however_its_json_is_escaped(admin, upstream):
+    upstream.queue(costing("0.01"))
+    assert admin.seat(budget_usd="0.1").ask(**with_escapes(about(PHOTO))).status == 200
 
 
 def test_a_waiting_request_gets_in_as_soon_as_a_hold_shrinks(admin, upstream, pool):

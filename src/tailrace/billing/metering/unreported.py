@@ -23,7 +23,8 @@ UNSEEN_TOKENS_PER_SECOND = 50
 TOKENS_PER_ATTACHMENT = 1600
 TOKENS_PER_ADVICE = 1500
 
-_ATTACHMENT = re.compile(rb'"data": ?"[A-Za-z0-9+/]{64}[^"]*+')
+# PHP escapes each slash, and .NET each plus sign.
+_ATTACHMENT = re.compile(rb'"data": ?"(?:[A-Za-z0-9+/]|\\/|\\u002[Bb]){64}[^"]*+')
 
 
 @remembered

@@ -1,14 +1,15 @@
 """The most that one model can use in answering a request, judged from the request alone."""
 
-import re
+from contextlib import suppress
 
-from tailrace.billing.metering.unreported import text_and_attachments
 from tailrace.billing.prices.billable import Billable
 from tailrace.billing.prices.content_facts import ContentFacts
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.message.usage import Usage
+from tailrace.protocol.request.blocks import sources_of, with_nested_blocks
 from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.request.threads import previous_message_id
+from tailrace.protocol.wire.strict_json import dumps
 
 MOST_OUTPUT = 1_000_000
 """No model writes this much, and the bound keeps a batch's sum inside a database's integer."""
@@ -16,7 +17,6 @@ _LARGEST_WINDOW = 1_000_000
 _TOKENS_PER_IMAGE = 5000
 # The API adds a prompt of its own about tools, and the definitions of those that Anthropic defines.
 _TOKENS_FOR_TOOLS = 5000
-_URL_SOURCE = re.compile(rb'"type"\s*:\s*"url"')
 
 
 def most_output_of(body: RequestBody) -> int:
@@ -41,18 +41,26 @@ def worst_case(body: RequestBody) -> Billable:
 
 @remembered
 def _longest_prompt(body: RequestBody) -> int:
-    if _hides_its_size(body):
+    """No token is shorter than a byte. The earlier turns of a thread are not in the body at all."""
+    if previous_message_id(body):
         return _LARGEST_WINDOW
-    text, images = text_and_attachments(body)
-    if images and images > body.data.count(b'"image/'):
-        # Some of that base64 is not an image, so the model may read it as text.
-        text = len(body.data)
-    # No token is shorter than a byte.
-    return min(text + images * _TOKENS_PER_IMAGE + body.has("tools") * _TOKENS_FOR_TOOLS, _LARGEST_WINDOW)
+    tokens = len(body.data) + body.has("tools") * _TOKENS_FOR_TOOLS
+    if body.has("messages") and body.may_spell(b'"source"'):
+        tokens += _longest_turns(body) - len(body.members["messages"])
+    return min(tokens, _LARGEST_WINDOW)
 
 
-def _hides_its_size(body: RequestBody) -> bool:
-    """A PDF is compressed, and a file, a URL or the earlier turns of a thread are not in the body at all."""
-    if previous_message_id(body) or body.contains(b'"file_id"'):
-        return True
-    return body.contains(b'"application/pdf"') or (body.contains(b'"url"') and body.matches(_URL_SOURCE))
+def _longest_turns(body: RequestBody) -> int:
+    if not (turns := body.objects("messages")):
+        return _LARGEST_WINDOW
+    images = 0
+    for block in with_nested_blocks(turns):
+        if block.get("type") == "image":
+            images, block["source"] = images + 1, None
+        elif any(source.get("type") not in ("text", "content") for source in sources_of(block)):
+            # A PDF is compressed, and a file or a URL may hold anything.
+            return _LARGEST_WINDOW
+    size = len(body.members["messages"])
+    with suppress(RecursionError):
+        size = min(size, len(dumps(turns)))
+    return size + images * _TOKENS_PER_IMAGE

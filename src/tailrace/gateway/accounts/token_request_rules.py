@@ -5,6 +5,7 @@ from typing import Any
 
 from tailrace.gateway.accounts.tokens import TokenPermissions
 from tailrace.protocol.message.api_error import APIError
+from tailrace.protocol.request.blocks import sources_of, with_nested_blocks
 from tailrace.protocol.request.body import Pairs, RequestBody
 from tailrace.protocol.wire.strict_json import objects_in
 from tailrace.recovery.server_tools import defines_server_tool
@@ -42,15 +43,12 @@ def _refusals(permissions: TokenPermissions, requested_model: str, body: Request
     turns = objects_in(fields.get("messages"))
     yield from (f"{name} in a message" for turn in turns for name in turn if name not in _TURN_FIELDS)
     blocks = objects_in(fields.get("system")) + [block for turn in turns for block in objects_in(turn.get("content"))]
-    while blocks:
-        block = blocks.pop()
+    for block in with_nested_blocks(blocks):
         if str(block.get("type")) not in _BLOCKS:
             yield f"a block of type {block.get('type')}"
-        for source in objects_in(block.get("source")):
+        for source in sources_of(block):
             if str(source.get("type")) not in _SOURCES:
                 yield f"a source of type {source.get('type')}"
-            blocks += objects_in(source.get("content"))
-        blocks += objects_in(block.get("content"))
 
 
 def _without_repeats(pairs: Pairs) -> dict[str, Any]:
