@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from tailrace.cli.accounts.limits import limits_in_words
 from tailrace.cli.options.data import DataOptions, given
 from tailrace.cli.output.messages import note
-from tailrace.cli.output.tables import Output, print_rows
+from tailrace.cli.output.tables import Output, print_used_columns
 from tailrace.gateway.accounts.keys import NewKey, find_key
 from tailrace.gateway.accounts.seats import find_seat, seat_with_id, similar_name
 from tailrace.gateway.admin.audit import AdminTransaction
@@ -108,7 +108,7 @@ def list_(*, seat: str | None = None, output: Output = Output(), data: DataOptio
     """
     with data.reading() as connection:
         found = keys_of(connection, seat, WHOLE)
-        if not print_rows(map(show_key, found), KEY_COLUMNS, output.chosen):
+        if not print_used_columns(map(show_key, found), KEY_COLUMNS, {"paused": False}, output.chosen):
             note(f"There are no keys in {data.settings().where}")
 
 
@@ -176,6 +176,7 @@ def _remarks_on(transaction: AdminTransaction, key_id: str) -> str:
     key = find_key(transaction.connection, key_id)
     remarks = [
         key.revoked_at and "It is revoked.",
+        key.paused and "It is paused until its owner signs in again.",
         key.expires_at and f"It expires at {key.expires_at:%Y-%m-%d %H:%M} UTC.",
         key.rules.forbids_auto_implicitly and "Its forbidden modes rule out auto too, unless its recovery is auto.",
         key.capture and "Its answers are captured.",

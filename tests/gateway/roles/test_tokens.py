@@ -55,16 +55,17 @@ def test_a_lead_of_a_team_without_a_budget_comes_with_a_warning(company):
     assert "Its role is team-lead of search.\nTeam search has no budget" in done.stderr
 
 
-def test_a_leads_token_follows_a_renamed_team_and_not_the_next_one_of_that_name(company):
+def test_a_leads_token_follows_a_renamed_team_and_is_revoked_with_it(company):
     admin = company.admin
     admin.call("POST", "teams", {"name": "first"})
     lead, seat = holder_of(company, team="first"), admin.seat(team="first")
     admin.call("PATCH", "teams/first", {"name": "second"})
     assert [one["name"] for one in lead.all("seats")] == [seat.name]
-    admin.call("DELETE", "teams/second", release_seats="true")
-    admin.call("POST", "teams", {"name": "second"})
-    admin.seat(team="second")
-    assert (lead.all("seats"), lead.send("POST", "seats", {"name": "late"}).status_code) == ([], 409)
+    browser, other = lead.console, holder_of(company, team="payments")
+    (warning,) = admin.call("DELETE", "teams/second", release_seats="true")["warnings"]
+    assert (lead.id in warning, admin.all("audit", subject=lead.id)[0]["action"]) == (True, "token.revoke")
+    answers = [lead.send("GET", "requests"), browser.get(""), other.send("GET", "requests")]
+    assert [answer.status_code for answer in answers] == [401, 401, 200]
 
 
 def test_an_expired_token_opens_nothing_and_its_sign_in_ends(company):

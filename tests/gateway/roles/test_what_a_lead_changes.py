@@ -5,7 +5,7 @@ import secrets
 import pytest
 
 from tests.gateway.roles.support import holder_of, message_of
-from tests.support.gateway.admin import costing
+from tests.support.gateway.admin import Admin, costing
 from tests.support.gateway.console import text_of
 from tests.support.programs import wait_until
 
@@ -131,11 +131,12 @@ def test_a_lead_cannot_have_a_person_start_again_outside_the_team(company, admin
 
 def test_a_key_that_a_lead_made_does_not_follow_its_person_into_another_teams_budget(company, admin, lead):
     account = company.provider.account("search")
-    made_by_lead = lead.seat(account.name)
+    admin.call("POST", "seats", {"name": account.name, "team": "payments"})
+    made_by_lead = lead.call("POST", "keys", {"seat": account.name})
     made_by_admin = admin.call("POST", "keys", {"seat": account.name})
     company.sign_in(account)
     assert admin.get(f"seats/{account.name}")["team"] == "search"
-    wait_until(lambda: "revoked" in company.use(made_by_lead.key))
+    wait_until(lambda: "revoked" in company.use(made_by_lead["key"]))
     assert company.use(made_by_admin["key"]) == account.name
 
 
@@ -145,3 +146,42 @@ def test_an_admin_who_moves_a_seat_is_told_which_keys_its_former_leads_made(comp
     (warning,) = admin.call("PATCH", f"seats/{seat.name}", {"team": "search"})["warnings"]
     assert (rotated["id"] in warning, seat.key_id in warning) == (True, False)
     assert company.use(rotated["key"]) == seat.name
+
+
+def seat_named_by(lead, name, how):
+    if how == "made":
+        return lead.seat(name, budget_usd=9000)
+    seat = Admin(lead.gateway).seat(team="payments", budget_usd=9000)
+    lead.call("PATCH", f"seats/{seat.name}", {"name": name})
+    return seat
+
+
+@pytest.mark.parametrize("how", ["made", "renamed"])
+def test_a_lead_cannot_draw_someone_into_the_team_by_giving_a_seat_their_name(company, admin, lead, how):
+    account = company.provider.account("admins")
+    seat_named_by(lead, account.name, how)
+    lead.call("PATCH", f"seats/{account.name}", {"team": "payments"})
+    _, refused = company.try_to_sign_in(account)
+    assert (refused.status_code, company.person(account)) == (403, None)
+    assert f"tailrace seats set {account.name} --team payments" in text_of(refused)
+    company.gateway.run("seats", "set", account.name, "--team", "payments")
+    company.sign_in(account)
+    assert company.person(account)["team"] == "payments"
+
+
+@pytest.mark.parametrize(("group", "budget", "key_works"), [("payments", "9000", True), ("search", None, False)])
+def test_what_a_lead_gave_a_seat_outlasts_a_first_sign_in_only_in_that_team(
+    company, admin, lead, group, budget, key_works
+):
+    account = company.provider.account(group)
+    seat = seat_named_by(lead, account.name, "made")
+    company.sign_in(account)
+    taken = admin.get(f"seats/{account.name}")
+    assert (taken["team"], taken["budget_usd"], company.use(seat.key) == account.name) == (group, budget, key_works)
+
+
+def test_a_login_can_be_made_to_end_sooner_but_not_later(company, lead):
+    company.log_in(company.sign_in(account := company.provider.account("payments")))
+    (login,) = lead.all("keys", seat=account.name)
+    answers = [lead.send("PATCH", f"keys/{login['id']}", {"expires_at": end}) for end in ("never", "90d", "1d")]
+    assert [answer.status_code for answer in answers] == [409, 409, 200]

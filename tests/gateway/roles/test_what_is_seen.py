@@ -180,6 +180,12 @@ def test_records_stay_with_the_team_in_which_they_were_made(company, admin, upst
     ] == [0, 1]
 
 
+def test_a_persons_groups_do_not_tell_their_lead_of_another_team(company, lead):
+    company.sign_in(account := company.provider.account("payments", "search-leads"))
+    trail = lead.send("GET", "audit", subject=account.name).text
+    assert ("person.sign_in" in trail, "search" in trail) == (True, False)
+
+
 def test_a_viewer_is_told_what_was_withheld_from_the_caller_but_gets_no_capture(company, ours):
     page = holder_of(company, role="viewer").console.get(f"requests/{ours.records[3]['id']}")
     assert (WITHHELD in text_of(page), "capture" in page.text.lower()) == (True, False)

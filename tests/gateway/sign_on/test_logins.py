@@ -81,15 +81,47 @@ def test_a_person_may_log_in_thirty_times_a_day(company, visitor):
     assert company.renew(started["secret"]).status_code == 202
 
 
-def test_only_a_thousand_logins_may_wait(company):
+def start_from(company, forwarded_for):
+    return company.gateway.http.post("/tailrace/v1/login", headers={"x-forwarded-for": forwarded_for})
+
+
+def fill_with_copies(company, code, forwarded_for="forwarded_for"):
+    """Have a thousand logins wait, as if the caller who got that code had gone on asking."""
+    numbers = "WITH RECURSIVE n(i) AS (SELECT count(*) FROM pending_logins UNION ALL SELECT i + 1 FROM n WHERE i < 999)"
+    copies = f"SELECT i, hint, i, machine, expires_at, peer, {forwarded_for} FROM n, pending_logins WHERE code = ?"
+    company.sql(f"INSERT INTO pending_logins {numbers} {copies}", code)
+
+
+@pytest.fixture
+def no_logins_waiting(company):
     company.sql("DELETE FROM pending_logins")
-    numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 999)"
-    company.sql(f"INSERT INTO pending_logins {numbers} SELECT i, '', i, '', '2999-01-01 00:00:00.000000' FROM n")
-    last, refused = (company.gateway.http.post("/tailrace/v1/login") for _ in range(2))
+    yield
+    company.sql("DELETE FROM pending_logins")
+
+
+@pytest.mark.parametrize(
+    ("flooder", "again"), [("192.0.2.1", "198.51.100.7, 192.0.2.1:4711"), ("2001:db8::1", "[2001:db8::2]:4711")]
+)
+def test_a_caller_who_starts_a_thousand_logins_keeps_nobody_else_out(company, no_logins_waiting, flooder, again):
+    earlier = start_from(company, "192.0.2.2").json()
+    fill_with_copies(company, start_from(company, flooder).json()["code"])
+    refused, later = start_from(company, again), start_from(company, "192.0.2.2")
+    assert (refused.status_code, refused.headers["retry-after"], later.status_code) == (429, "60", 201)
+    assert [company.renew(one["secret"]).status_code for one in (earlier, later.json())] == [202, 202]
+    assert company.sql("SELECT count(*) FROM pending_logins") == [(1000,)]
+
     company.sql("UPDATE pending_logins SET expires_at = ?", LONG_AGO)
-    assert (last.status_code, refused.status_code, refused.headers["retry-after"]) == (201, 429, "60")
-    code = company.start_login()["code"]
+    code = start_from(company, flooder).json()["code"]
     assert company.sql("SELECT code FROM pending_logins") == [(code,)]
+
+
+def test_a_caller_who_makes_up_addresses_pushes_out_only_their_own_logins(company, no_logins_waiting):
+    earlier = company.start_login()
+    company.sql("UPDATE pending_logins SET peer = 'another machine'")
+    fill_with_copies(company, start_from(company, "nonsense").json()["code"], forwarded_for="i")
+    assert [start_from(company, f"192.0.2.{number}").status_code for number in range(3)] == [201] * 3
+    assert company.renew(earlier["secret"]).status_code == 202
+    assert company.sql("SELECT count(*) FROM pending_logins") == [(1000,)]
 
 
 def test_a_stream_an_idempotency_key_and_the_totals_outlast_a_renewal(company, account, visitor, upstream):

@@ -68,7 +68,10 @@ class NewKey(msgspec.Struct, frozen=True):
 
 
 def create_key(connection: sa.Connection, seat: Seat, secret: str, **columns: Any) -> NewKey:
-    return NewKey(*issue(connection, keys, secret, "key", seat_id=seat.id, **columns), seat.name)
+    key_id = issue(
+        connection, keys, secret, "key", is_limited=columns.get("personal", False), seat_id=seat.id, **columns
+    )
+    return NewKey(secret, key_id, seat.name)
 
 
 def update_key(connection: sa.Connection, key_id: str, **columns: Any) -> None:

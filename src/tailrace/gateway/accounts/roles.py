@@ -23,7 +23,7 @@ class Permission(StrEnum):
     READ_GATEWAY = "read the metrics, the upstreams' state and the overall budget"
     MANAGE_SEATS = "make and change seats and keys"
     MANAGE_TEAMS = "change teams, a seat's team and the overall budget"
-    MANAGE_GATEWAY = "reload the settings, prune records and pin upstreams"
+    MANAGE_GATEWAY = "reload the settings, prune records, erase end users and pin upstreams"
     MANAGE_ACCESS = "list and change admin tokens and people"
     USE_CAPTURES = "turn on, read and delete captures"
     USE_PLAYGROUND = "use the playground"

@@ -69,6 +69,15 @@ def rename_seat(connection: sa.Connection, seat: Seat, typed_name: str) -> Seat:
     return msgspec.structs.replace(seat, name=columns["name"])
 
 
+def is_named_by_lead(connection: sa.Connection, seat: Seat) -> bool:
+    """Whether only a team lead has said that someone of this name belongs in its team."""
+    return bool(connection.scalar(sa.select(seats.c.named_by_lead).where(seats.c.id == seat.id)))
+
+
+def set_named_by_lead(connection: sa.Connection, seat: Seat, named_by_lead: bool) -> None:
+    connection.execute(_UPDATE, {"seat_id": seat.id, "named_by_lead": named_by_lead})
+
+
 def delete_seat(connection: sa.Connection, seat: Seat) -> None:
     connection.execute(seats.delete().where(seats.c.id == seat.id))
 

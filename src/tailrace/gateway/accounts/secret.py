@@ -18,6 +18,7 @@ LOGIN_PREFIX = "tr_login_"
 SUBSCRIPTION_PREFIX = "sk-ant-oat"
 
 _SECRET_BYTES = 24
+_LIMITED = "limited:"
 _Query = sa.Select[*tuple[Any, ...]]
 
 
@@ -35,13 +36,28 @@ def digest_of(secret: str | bytes) -> str:
     return hashlib.sha256(secret.encode(errors="surrogatepass") if isinstance(secret, str) else secret).hexdigest()
 
 
+def limited(digest: str) -> str:
+    """Return a digest in a form that versions without roles and people cannot find.
+
+    During an upgrade, their nodes would take any token for an admin's and any key for one that is never paused.
+    """
+    return _LIMITED + digest
+
+
+def holds_digest(column: sa.ColumnElement[str], digest: str) -> sa.ColumnElement[bool]:
+    return (column == digest) | (column == limited(digest))
+
+
 def hint_of(secret: str) -> str:
     return f"{secret[: -2 * _SECRET_BYTES]}...{secret[-4:]}"
 
 
-def issue(connection: sa.Connection, table: sa.Table, secret: str, kind: str, **columns: Any) -> tuple[str, str]:
-    """Store the row of a new key or admin token. Return the secret and its id."""
-    return secret, insert_issued(connection, table, kind, digest_of(secret), hint_of(secret), **columns)
+def issue(
+    connection: sa.Connection, table: sa.Table, secret: str, kind: str, *, is_limited: bool, **columns: Any
+) -> str:
+    """Store the row of a new key or admin token, and return its id."""
+    digest = limited(digest_of(secret)) if is_limited else digest_of(secret)
+    return insert_issued(connection, table, kind, digest, hint_of(secret), **columns)
 
 
 def insert_issued(connection: sa.Connection, table: sa.Table, kind: str, digest: str, hint: str, **columns: Any) -> str:
@@ -51,8 +67,8 @@ def insert_issued(connection: sa.Connection, table: sa.Table, kind: str, digest:
 
 
 def row_with_digest(connection: sa.Connection, query: _Query, digest: str) -> Row | None:
-    row = connection.execute(query.where(query.selected_columns.digest == digest)).first()
-    return row if row and hmac.compare_digest(row.digest, digest) else None
+    row = connection.execute(query.where(holds_digest(query.selected_columns.digest, digest))).first()
+    return row if row and hmac.compare_digest(row.digest.removeprefix(_LIMITED), digest) else None
 
 
 def row_named(connection: sa.Connection, query: _Query, id_or_secret: str) -> Row | None:

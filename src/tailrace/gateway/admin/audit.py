@@ -79,6 +79,10 @@ class AdminTransaction:
     scope: Scope = EVERYTHING
     """What the changes may touch. Anything else must seem not to exist."""
 
+    @property
+    def is_by_lead(self) -> bool:
+        return self.scope.team_ids is not None
+
     def require(self, permission: Permission, in_order_to: str | None = None) -> None:
         """Check a permission that one field needs, beyond the route's own."""
         if self.operator and not self.operator.may(permission):

@@ -39,7 +39,7 @@ from tailrace.user_input import as_boolean
 KEY_COLUMNS = [
     *("id", "seat", "hint", "created_at", "revoked_at", "recovery", "forbidden_recovery", "resumable"),
     *("name", "expires_at", "replaced_by", "capture", "void_thinking", "user_turn", "decline_threads"),
-    *("end_user", "tags"),
+    *("end_user", "tags", "paused"),
 ]
 _SOON = timedelta(days=7)
 
@@ -59,8 +59,11 @@ def change_key(transaction: AdminTransaction, id_or_key: str, given: Given) -> K
     changes, key = read_fields(given, _SETTINGS), keys.find_key(transaction.connection, id_or_key, transaction.scope)
     _check_rules(show_key(key) | changes)
     _check_capture(transaction, changes, was_on=key.capture)
+    is_prolonged = "expires_at" in changes and not _ends_no_later(key, changes["expires_at"])
+    if key.is_login and is_prolonged:
+        raise Conflict(f"{key.id} is a login, which cannot be made to last longer; `tailrace login` makes a new one")
     if key.replaced_by:
-        if "expires_at" in changes and not _ends_no_later(key, changes["expires_at"]):
+        if is_prolonged:
             raise Conflict(f"{key.id} has been replaced by {key.replaced_by}, so it cannot be made to work for longer")
         transaction.warnings.append(f"{key.id} has been replaced by {key.replaced_by}, which was not changed.")
     return _update(transaction, "key.change", key, changes)
@@ -110,7 +113,7 @@ def keys_of(connection: sa.Connection, seat_name: str | None, page: Page, scope:
 
 
 def show_key(key: Key) -> dict[str, Any]:
-    fields = asdict(key) | asdict(key.rules) | asdict(key.attribution)
+    fields = asdict(key) | asdict(key.rules) | asdict(key.attribution) | {"paused": key.works and key.paused}
     return {name: fields[name] for name in KEY_COLUMNS}
 
 
@@ -118,7 +121,7 @@ def _create(transaction: AdminTransaction, seat: Seat, settings: dict[str, Any],
     is_own = transaction.operator is not None and transaction.operator.seat_id == seat.id
     if personal or is_own:
         settings = settings | {"personal": True}
-    secret, by_lead = transaction.make_secret(KEY_PREFIX), transaction.scope.team_ids is not None and not is_own
+    secret, by_lead = transaction.make_secret(KEY_PREFIX), transaction.is_by_lead and not is_own
     new = keys.create_key(transaction.connection, seat, secret, **settings, made_by_lead=by_lead)
     defaults = asdict(KeyRules()) | {"capture": False, "tags": {}}
     transaction.audit("key.create", new.id, defaults, {"seat": seat.name, **_without_name(settings)}, seat.team_id)

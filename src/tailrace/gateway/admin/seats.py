@@ -34,7 +34,9 @@ def create_seat(transaction: AdminTransaction, given: Given) -> Seat:
     changes = read_fields(given, SEAT_FIELDS, "name")
     _check_is_free(transaction, name := changes.pop("name"))
     team = changes.pop("team") if "team" in changes else _team_by_default(transaction)
-    return update_seat(transaction, ensure_seat(transaction, name, team), changes)
+    seat = ensure_seat(transaction, name, team)
+    seats.set_named_by_lead(transaction.connection, seat, transaction.is_by_lead)
+    return update_seat(transaction, seat, changes)
 
 
 def existing_or_new_seat(transaction: AdminTransaction, name: str, team: str | None = None) -> tuple[Seat, bool]:
@@ -92,6 +94,8 @@ def change_seat(transaction: AdminTransaction, name: str, given: Given) -> Seat:
     if (new_name := changes.pop("name", None)) is not None:
         _check_is_free(transaction, new_name, seat)
         renamed = seats.rename_seat(transaction.connection, seat, new_name)
+        if folded(renamed.name) != folded(seat.name):
+            seats.set_named_by_lead(transaction.connection, seat, transaction.is_by_lead)
         transaction.audit("seat.change", renamed.name, {"name": seat.name}, {"name": renamed.name}, seat.team_id)
         if folded(renamed.name) != folded(seat.name) in transaction.rules.seats_with_aliases:
             transaction.warnings.append(
@@ -107,6 +111,9 @@ def update_seat(transaction: AdminTransaction, seat: Seat, changes: dict[str, An
     team = _team_to_join(transaction, limits.pop("team")) if "team" in limits else seat.team
     if team != seat.team:
         transaction.require(Permission.MANAGE_TEAMS, "move a seat into or out of a team")
+    elif "team" in changes and not transaction.is_by_lead and seats.is_named_by_lead(transaction.connection, seat):
+        seats.set_named_by_lead(transaction.connection, seat, False)
+        transaction.audit("seat.change", seat.name, {}, {"confirmed_in_team": seat.team_name}, seat.team_id)
     if limits.get("upstreams", seat.limits.upstreams) != seat.limits.upstreams:
         transaction.require(Permission.MANAGE_GATEWAY, "change the upstreams that a seat is pinned to")
     transaction.rules.check_pin(limits.get("upstreams") or ())
@@ -122,9 +129,10 @@ def update_seat(transaction: AdminTransaction, seat: Seat, changes: dict[str, An
 def store_changes(transaction: AdminTransaction, seat: Seat, team: Team | None, limits: Limits) -> Seat:
     """Give the seat a team and limits that have been checked."""
     changed = replace(seat, team=team, limits=limits)
-    if changed.team_id != seat.team_id and (known := keys_made_by_leads(transaction.connection, seat)):
-        ids = ", ".join(key.id for key in known)
-        transaction.warnings.append(f"Seat {seat.name} has working keys that a team lead made: {ids}.")
+    if changed.team_id != seat.team_id:
+        seats.set_named_by_lead(transaction.connection, seat, False)
+        if ids := ", ".join(key.id for key in keys_made_by_leads(transaction.connection, seat)):
+            transaction.warnings.append(f"Seat {seat.name} has working keys that a team lead made: {ids}.")
     if changed != seat:
         seats.save_seat(transaction.connection, changed)
         # The entry of a move between two teams names both, so it is for the leads of neither.

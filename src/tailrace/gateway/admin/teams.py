@@ -18,6 +18,7 @@ from tailrace.gateway.admin.fields import Given, Readers, read_fields, read_text
 from tailrace.gateway.admin.limits.values import SEAT_LIMITS, TEAM_LIMITS, says_no_team, with_changes
 from tailrace.gateway.admin.model_names import model_warnings, team_model_warnings
 from tailrace.gateway.admin.seats import update_seat, usable_team
+from tailrace.gateway.admin.tokens import revoke_tokens_of_leads
 from tailrace.gateway.store.paging import WHOLE
 from tailrace.problems import BadInput, Conflict
 from tailrace.user_input import folded
@@ -61,6 +62,8 @@ def delete_team(transaction: AdminTransaction, name: str, given: Given) -> tuple
         )
     for seat in seats:
         update_seat(transaction, seat, {"team": None})
+    if revoked := revoke_tokens_of_leads(transaction, team):
+        transaction.warnings.append(f"The admin tokens of its leads are revoked: {', '.join(revoked)}.")
     kept_as = teams.mark_team_deleted(transaction.connection, team).name
     transaction.audit("team.delete", team.name, {"name": team.name}, {"name": kept_as}, team.id)
     _warn_if_in_settings(transaction, team)

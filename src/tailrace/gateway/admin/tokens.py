@@ -7,7 +7,16 @@ import msgspec
 import sqlalchemy as sa
 
 from tailrace.gateway.accounts.roles import Operator, Role
-from tailrace.gateway.accounts.secret import ADMIN_PREFIX, digest_of, issue, new_secret, row_named, row_with_digest
+from tailrace.gateway.accounts.secret import (
+    ADMIN_PREFIX,
+    digest_of,
+    holds_digest,
+    issue,
+    limited,
+    new_secret,
+    row_named,
+    row_with_digest,
+)
 from tailrace.gateway.accounts.teams import Team
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, Readers, read_choice, read_fields, read_label
@@ -67,7 +76,9 @@ def create_admin_token(transaction: AdminTransaction, given: Given) -> NewAdminT
     team = _team_to_lead(transaction, role, settings.pop("team", None))
     team_id, team_name = (team.id, team.name) if team else (None, None)
     secret = transaction.make_secret(ADMIN_PREFIX)
-    _, token_id = issue(transaction.connection, admin_tokens, secret, "admin", **settings, team_id=team_id)
+    columns = settings | {"team_id": team_id}
+    is_limited = _is_limited(role, settings.get("expires_at"))
+    token_id = issue(transaction.connection, admin_tokens, secret, "admin", is_limited=is_limited, **columns)
     transaction.audit("token.create", token_id, {}, {"id": token_id, **settings, "team": team_name})
     return NewAdminToken(secret, token_id, role, team_name, settings.get("expires_at"))
 
@@ -79,6 +90,12 @@ def revoke_admin_token(transaction: AdminTransaction, id_or_token: str) -> Admin
     transaction.connection.execute(admin_tokens.update().where(admin_tokens.c.id == row.id).values(change))
     transaction.audit("token.revoke", row.id, {"revoked_at": row.revoked_at}, change)
     return msgspec.structs.replace(_token_in(row), **change)
+
+
+def revoke_tokens_of_leads(transaction: AdminTransaction, team: Team) -> list[str]:
+    """Return their ids."""
+    theirs = transaction.connection.execute(_ALL.where(admin_tokens.c.team_id == team.id)).all()
+    return [revoke_admin_token(transaction, row.id).id for row in theirs if _token_in(row).works]
 
 
 def list_admin_tokens(connection: sa.Connection, page: Page) -> Listing[AdminToken]:
@@ -98,19 +115,29 @@ def begin_session(connection: sa.Connection, **owner: str) -> str:
     """Return the session's secret. It works for `SESSION_LIFETIME`, while its `token_id` or `person_id` has access."""
     now, secret = datetime.now(UTC), new_secret("tr_session_")
     connection.execute(console_sessions.delete().where(console_sessions.c.expires_at <= now))
-    row = {"digest": digest_of(secret), **owner, "expires_at": now + SESSION_LIFETIME}
+    token = connection.execute(_ALL.where(admin_tokens.c.id == owner.get("token_id"))).first()
+    digest = limited(digest_of(secret)) if token and _is_limited(token.role, token.expires_at) else digest_of(secret)
+    row = {"digest": digest, **owner, "expires_at": now + SESSION_LIFETIME}
     connection.execute(console_sessions.insert(), row)
     return secret
 
 
 def token_of_session(secret: str, connection: sa.Connection) -> AdminToken | None:
-    current = console_sessions.c.digest == digest_of(secret), console_sessions.c.expires_at > datetime.now(UTC)
+    current = _is_session(secret), console_sessions.c.expires_at > datetime.now(UTC)
     row = connection.execute(_ALL.join_from(admin_tokens, console_sessions).where(*current)).first()
     return token if row and (token := _token_in(row)).works else None
 
 
 def end_session(secret: str, connection: sa.Connection) -> None:
-    connection.execute(console_sessions.delete().where(console_sessions.c.digest == digest_of(secret)))
+    connection.execute(console_sessions.delete().where(_is_session(secret)))
+
+
+def _is_session(secret: str) -> sa.ColumnElement[bool]:
+    return holds_digest(console_sessions.c.digest, digest_of(secret))
+
+
+def _is_limited(role: Role, expires_at: datetime | None) -> bool:
+    return role != Role.ADMIN or expires_at is not None
 
 
 def _team_to_lead(transaction: AdminTransaction, role: Role, name: str | None) -> Team | None:

@@ -7,8 +7,10 @@ from aiohttp import web
 
 from tailrace.gateway.accounts.authenticator import check_login
 from tailrace.gateway.accounts.secret import LOGIN_PREFIX, digest_of
-from tailrace.gateway.accounts.sign_on import logins
+from tailrace.gateway.accounts.sign_on import pending_logins
+from tailrace.gateway.accounts.sign_on.logins import create_login_key
 from tailrace.gateway.admin.fields import read_fields, read_text
+from tailrace.gateway.http.addresses import caller_addresses
 from tailrace.gateway.http.requests import credentials_in, read_fields_of
 from tailrace.gateway.http.responses import encoded_response, error_response
 from tailrace.gateway.sign_on.logins import end_login, login_with_secret
@@ -36,35 +38,34 @@ class LoginRoutes:
         settings = self._sign_on.now.settings
         given = read_fields(await read_fields_of(request, settings), {"machine": read_text})
         machine = one_line(given.get("machine", "").strip(), _MAX_MACHINE)[:_MAX_MACHINE] or "an unnamed machine"
-
-        def start(connection: sa.Connection) -> tuple[str, str] | None:
-            return logins.start_login(connection, machine) if logins.has_room_for_login(connection) else None
-
+        source = pending_logins.Source(*caller_addresses(request))
+        start = partial(pending_logins.start_login, machine, source)
         # Anyone can call this, so a flood of calls must not queue for the database's lock.
-        if not (await self._store.read(logins.has_room_for_login) and (started := await self._store.write(start))):
-            full = f"{logins.MAX_PENDING} logins are waiting to be confirmed. Try again in a few minutes."
+        has_room = await self._store.read(partial(pending_logins.has_room_for, source))
+        if not (has_room and (started := await self._store.write(start))):
+            full = "Too many logins from your address are waiting to be confirmed. Try again in a few minutes."
             return error_response(APIError.new(429, full), {"retry-after": "60"})
         confirm_at = f"{settings.public_url}/console/login"
-        return encoded_response(StartedLogin(*started, confirm_at, logins.CODE_LIFETIME.total_seconds()), 201)
+        return encoded_response(StartedLogin(*started, confirm_at, pending_logins.CODE_LIFETIME.total_seconds()), 201)
 
     async def _key(self, request: web.Request) -> web.Response:
         settings, secret = self._sign_on.now.settings, _secret_in(request)
         # In this order, a login that is confirmed between the two reads is not missed.
-        if await self._store.read(partial(logins.is_pending, digest=digest_of(secret))):
+        if await self._store.read(partial(pending_logins.is_pending, digest=digest_of(secret))):
             return encoded_response({"pending": True}, 202)
         if not (login := await self._store.read(partial(login_with_secret, secret))):
             raise APIError.new(401, "This gateway does not know that login. Run `tailrace login` again.")
         check_login(login)
         seconds = float(settings.login_key_lifetime)
-        key = await self._store.write(partial(logins.create_login_key, login=login, seconds=seconds))
+        key = await self._store.write(partial(create_login_key, login=login, seconds=seconds))
         return encoded_response(LoginKey(key, seconds, login.seat))
 
     async def _end(self, request: web.Request) -> web.Response:
         """It is no error if the login has already ended."""
-        secret = _secret_in(request)
+        digest = digest_of(secret := _secret_in(request))
 
         def is_known(connection: sa.Connection) -> bool:
-            return logins.is_pending(connection, digest_of(secret)) or bool(login_with_secret(secret, connection))
+            return bool(pending_logins.is_pending(connection, digest) or login_with_secret(secret, connection))
 
         if await self._store.read(is_known):
             await self._store.write(partial(end_login, secret))

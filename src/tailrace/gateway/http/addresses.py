@@ -1,5 +1,6 @@
-"""The gateway's address as its callers see it, which a reverse proxy may have changed."""
+"""The gateway's address as its callers see it, and theirs, which a reverse proxy may have changed."""
 
+import ipaddress
 import re
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,12 @@ def came_over_https(request: web.BaseRequest) -> bool:
     return (_forwarded(request, "proto").lower() or request.scheme) == "https"
 
 
+def caller_addresses(request: web.BaseRequest) -> tuple[str, str]:
+    """Return the connection's address, and the one for which the nearest proxy forwards. Either may be empty."""
+    forwarded_for = ",".join(request.headers.getall("x-forwarded-for", ())).rpartition(",")[2]
+    return _machine_at(request.remote or ""), _machine_at(forwarded_for.strip())
+
+
 def without_prefix(
     prefix: str, app: web.Application, new_request: Callable[..., web.BaseRequest]
 ) -> Callable[..., web.BaseRequest]:
@@ -55,6 +62,18 @@ def _forwarded(request: web.BaseRequest, name: str) -> str:
     """Each proxy appends its own value, so the first is the caller's."""
     standard = request.forwarded[0].get(name, "") if request.forwarded else ""
     return request.headers.get(f"x-forwarded-{name}", standard).partition(",")[0].strip()
+
+
+def _machine_at(text: str) -> str:
+    """Some proxies add the port. A machine may use any address of its IPv6 /64."""
+    host = text[1:].partition("]")[0] if text.startswith("[") else re.sub(r"^([\d.]+):\d+$", r"\1", text)
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return ""
+    if isinstance(address, ipaddress.IPv6Address):
+        return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
+    return str(address)
 
 
 def _local_address(request: web.BaseRequest) -> str:

@@ -1,5 +1,6 @@
 """What the provider's word does to a person: their role, their seat and its team. Also what an operator does to one."""
 
+import shlex
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -7,14 +8,15 @@ import msgspec
 import sqlalchemy as sa
 
 from tailrace.gateway.accounts.keys import Key, keys_made_by_leads, list_keys
+from tailrace.gateway.accounts.limits.seat_limits import Limits
 from tailrace.gateway.accounts.names import checked_name
 from tailrace.gateway.accounts.roles import Role
-from tailrace.gateway.accounts.seats import Seat, seat_named, seat_with_id
+from tailrace.gateway.accounts.seats import Seat, is_named_by_lead, seat_named, seat_with_id
 from tailrace.gateway.accounts.sign_on import people
 from tailrace.gateway.accounts.sign_on.people import Person
-from tailrace.gateway.accounts.teams import team_named, team_with_id
+from tailrace.gateway.accounts.teams import Team, team_named, team_with_id
 from tailrace.gateway.admin.audit import AdminTransaction
-from tailrace.gateway.admin.seats import PLAYGROUND_SEAT, ensure_seat, revoke_keys, update_seat
+from tailrace.gateway.admin.seats import PLAYGROUND_SEAT, ensure_seat, revoke_keys, store_changes
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.settings.sign_on import EVERYONE, ROLES
 from tailrace.gateway.sign_on.identity import Identity
@@ -77,11 +79,11 @@ def accept(connection: sa.Connection, settings: Settings, person: Person, accept
     identity, transaction = acceptance.identity, AdminTransaction(person.name, connection)
     groups, team = _groups_of(identity, settings), _team_of(identity, settings)
     rules = [settings.sso_groups[group] for group in groups]
-    teams = {rule.team: _team_id(connection, rule.team) for rule in rules if rule.team}
-    if team and teams[team] not in (None, (seat := seat_with_id(connection, person.seat_id)).team_id):
-        # No operator makes this move, so none would see the warning about these keys.
-        revoke_keys(transaction, seat, keys_made_by_leads(connection, seat))
-        update_seat(transaction, seat, {"team": team})
+    teams = {rule.team: _existing_team(connection, rule.team) for rule in rules if rule.team}
+    if team and (joined := teams[team]) and joined.id != person.team_id:
+        seat = seat_with_id(connection, person.seat_id)
+        _move(transaction, seat, joined, seat.limits)
+    led = (teams[rule.team] for rule in rules if rule.team and rule.role == Role.TEAM_LEAD)
     # Google gives a refresh token only the first time.
     refresh_token = acceptance.refresh_token or person.refresh_token
     problems = [_no_such_team(name) for name, found in teams.items() if not found]
@@ -90,16 +92,15 @@ def accept(connection: sa.Connection, settings: Settings, person: Person, accept
         person,
         name=checked_name(identity.name, "a person's") if identity.name and identity.name_is_trusted else person.name,
         role=min((rule.role for rule in rules), key=ROLES.index),
-        led_team_ids=[teams[one.team] for one in rules if one.role == Role.TEAM_LEAD and one.team and teams[one.team]],
+        led_team_ids=[one.id for one in led if one],
         groups=groups,
         accepted_until=acceptance.asked_at + timedelta(seconds=settings.sso_access_timeout),
         refresh_token=refresh_token,
         check_at=next_check(settings, acceptance.asked_at) if refresh_token else None,
         problem="; ".join(problems + [_NO_REFRESH_TOKEN] * (not refresh_token)) or None,
     )
-    transaction.audit(
-        "person.change", changed.name, _audited(connection, person), _audited(connection, changed), changed.team_id
-    )
+    # It can name other teams, so it is not for the leads of theirs.
+    transaction.audit("person.change", changed.name, _audited(connection, person), _audited(connection, changed))
     return changed
 
 
@@ -156,9 +157,15 @@ def _team_of(identity: Identity, settings: Settings) -> str | None:
     return next(filter(None, (settings.sso_groups[group].team for group in _groups_of(identity, settings))), None)
 
 
-def _team_id(connection: sa.Connection, name: str) -> int | None:
+def _existing_team(connection: sa.Connection, name: str) -> Team | None:
     team = team_named(connection, name)
-    return team.id if team and not team.deleted_at else None
+    return team if team and not team.deleted_at else None
+
+
+def _move(transaction: AdminTransaction, seat: Seat, team: Team, limits: Limits) -> Seat:
+    # No operator makes this move, so none would see the warning about these keys.
+    revoke_keys(transaction, seat, keys_made_by_leads(transaction.connection, seat))
+    return store_changes(transaction, seat, team, limits)
 
 
 def _no_such_team(name: str) -> str:
@@ -182,7 +189,8 @@ def _first_name(identity: Identity, settings: Settings) -> str:
 def _first_seat(transaction: AdminTransaction, team: str | None) -> Seat:
     connection, name = transaction.connection, transaction.actor
     # A seat that was made outside its team would be outside the team's budget.
-    if team and not _team_id(connection, team):
+    joined = _existing_team(connection, team) if team else None
+    if team and not joined:
         raise Conflict(_no_such_team(team))
     seat = seat_named(connection, name)
     if seat and people.person_with_seat(connection, seat.id):
@@ -191,4 +199,20 @@ def _first_seat(transaction: AdminTransaction, team: str | None) -> Seat:
     is_another = seat and (seat.deleted_at or seat.name.encode().lower() != name.encode().lower())
     if is_another or name.lower() == PLAYGROUND_SEAT:
         raise Conflict(f"the name {name} is too like that of another seat; the operator can rename that seat")
+    if seat and is_named_by_lead(connection, seat):
+        return _taken_from_lead(transaction, seat, joined)
     return ensure_seat(transaction, name, team)
+
+
+def _taken_from_lead(transaction: AdminTransaction, seat: Seat, team: Team | None) -> Seat:
+    """A lead could otherwise draw anyone into their team, or choose the limits of another team's seat."""
+    if not team:
+        confirm = shlex.join(["tailrace", "seats", "set", seat.name, "--team", str(seat.team_name)])
+        raise Conflict(
+            f"a lead of the team {seat.team_name} gave a seat your name, but your groups name no team; "
+            f"an admin can confirm it with `{confirm}`, or rename that seat"
+        )
+    if team.id == seat.team_id:
+        return seat
+    limits = msgspec.structs.replace(team.seat_limits, suspended=seat.limits.suspended)
+    return _move(transaction, seat, team, limits)

@@ -101,6 +101,7 @@ seats = sa.Table(
     sa.Column("team_id", sa.ForeignKey("teams.id"), index=True),
     sa.Column("end_user_budget_usd", sa.Text),
     sa.Column("end_user_rpm", sa.Integer),
+    sa.Column("named_by_lead", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 keys = sa.Table(
@@ -324,6 +325,8 @@ pending_logins = sa.Table(
     sa.Column("code", sa.Text, nullable=False, unique=True),
     sa.Column("machine", sa.Text, nullable=False),
     sa.Column("expires_at", UTCDateTime, nullable=False),
+    sa.Column("peer", sa.Text, nullable=False),
+    sa.Column("forwarded_for", sa.Text, nullable=False),
 )
 
 login_keys = sa.Table(

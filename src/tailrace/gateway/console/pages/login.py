@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from tailrace.gateway.accounts.roles import Permission
-from tailrace.gateway.accounts.sign_on.logins import PendingLogin
+from tailrace.gateway.accounts.sign_on.pending_logins import PendingLogin
 from tailrace.gateway.accounts.sign_on.people import person_with_seat
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.console.access import OPERATOR, needs

@@ -35,6 +35,8 @@ def upgrade() -> None:
         sa.Column("code", sa.Text, nullable=False, unique=True),
         sa.Column("machine", sa.Text, nullable=False),
         sa.Column("expires_at", sa.DateTime, nullable=False),
+        sa.Column("peer", sa.Text, nullable=False),
+        sa.Column("forwarded_for", sa.Text, nullable=False),
     )
     op.create_table(
         "login_keys",
