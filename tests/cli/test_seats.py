@@ -53,4 +53,6 @@ def test_an_admin_token_is_revoked_and_the_trail_is_shown_as_a_table_and_as_csv(
         ["token.revoke", token_id],
         ["token.create", token_id],
     ]
-    assert sheet.splitlines()[2].endswith(f"token.create,{token_id},id: none -> {token_id}; name: none -> =ci")
+    assert sheet.splitlines()[2].endswith(
+        f"token.create,{token_id},id: none -> {token_id}; name: none -> =ci; role: none -> admin"
+    )

@@ -88,6 +88,8 @@ _CONSOLE = {
     "POST playground/cut": ADMINS,
     "GET audit": READERS,
     "GET audit.{format}": READERS,
+    "GET people": ADMINS,
+    "POST people/{form}": ADMINS,
     "GET me": MEMBERS,
     "POST me/{form}": MEMBERS,
     "GET me/requests": MEMBERS,

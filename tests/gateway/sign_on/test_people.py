@@ -168,3 +168,25 @@ def test_the_command_lists_people_and_no_secret(company, provider):
     assert row[:5] == [account.name, account.name, "search", "team-lead", "search"]
     (listed,) = (one for one in company.gateway.command("people", "list") if one["name"] == account.name)
     assert (listed.keys(), "refresh_token" in listed) == (company.person(account).keys(), False)
+
+
+def test_an_admin_signs_a_person_out_and_removes_them_in_the_console_and_the_list_of_keys_shows_it(company, provider):
+    visitor = company.sign_in(account := provider.account("payments-leads"))
+    visitor.submit("me/keys")
+    operator, person = company.sign_in(provider.account("admins")), company.person(account)["id"]
+
+    def key_as_listed():
+        (key,) = company.admin.all("keys", seat=account.name)
+        heading = company.gateway.run("keys", "list", "--seat", account.name).splitlines()[0]
+        return key["paused"], "PAUSED" in heading, bool(key["revoked_at"])
+
+    assert ["Seats Teams People" in one.says("seats") for one in (operator, visitor)] == [True, False]
+    assert f"{account.name} active payments team-lead leads payments" in operator.says("people")
+    assert key_as_listed() == (False, False, False)
+    assert f"{account.name} signed out by an operator paused" in text_of(
+        operator.submit("people/sign-out", person=person)
+    )
+    assert (key_as_listed(), visitor.get("me").status_code) == ((True, True, False), 401)
+    assert account.name not in text_of(operator.submit("people/remove", person=person))
+    assert key_as_listed() == (False, False, True)
+    assert operator.submit("people/remove", person=person).status_code == 404

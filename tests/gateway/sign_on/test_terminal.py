@@ -96,8 +96,8 @@ def test_each_gateway_has_its_own_login_and_one_that_is_down_leaves_the_last_key
     terminal.log_in(company.gateway.url, company.sign_in(account))
     with running_company(home, upstream.url, provider) as other:
         terminal.log_in(url := other.gateway.url, other.sign_in(account))
-        key = terminal.token(f"{url}/v1/")
-        assert (other.use(key), terminal.token(ANTHROPIC_BASE_URL=url)) == (account.name, key)
+        first, key = terminal.token(f"{url}/v1/"), terminal.token(ANTHROPIC_BASE_URL=url)
+        assert [other.use(first), other.use(key)] == [account.name] * 2
     status, _, said = terminal.run("token")
     assert (status, "several gateways" in said, url in said) == (2, True, True)
 

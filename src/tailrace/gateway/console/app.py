@@ -11,6 +11,7 @@ from tailrace.gateway.console.pages.explain import Explain
 from tailrace.gateway.console.pages.login import Login
 from tailrace.gateway.console.pages.overview import Overview
 from tailrace.gateway.console.pages.own_seat import OwnSeat
+from tailrace.gateway.console.pages.people import People
 from tailrace.gateway.console.pages.playground import Playground
 from tailrace.gateway.console.pages.requests import Requests
 from tailrace.gateway.console.pages.seats import Seats
@@ -47,7 +48,7 @@ def console_app(context: ConsoleContext) -> web.Application:
     app = web.Application(middlewares=[show_errors, sign_in.guard])
     for part in (sign_in, Overview(context), Seats(context), Teams(context), Requests(context), Playground(context)):
         app.add_routes(part.table())
-    app.add_routes(Audit(context).table())
+    app.add_routes([*Audit(context).table(), *People(context).table()])
     app.add_routes([*Usage(context).table(), *Explain(context).table()])
     app.add_routes([*SignOnPages(context, sign_in).table(), *Login(context).table(), *OwnSeat(context).table()])
     for file in (files("tailrace.gateway.console") / "static").iterdir():

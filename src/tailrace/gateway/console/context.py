@@ -107,6 +107,7 @@ class ConsoleContext:
             "gateway_root": gateway_root(request),
             "operator": operator,
             "may": {permission.name.lower(): bool(operator and operator.may(permission)) for permission in Permission},
+            "has_sign_on": self.sign_on.is_set_up,
             "own": is_own_page(request),
             "requests_path": requests_path(request),
             "csrf": request.get(CSRF, ""),

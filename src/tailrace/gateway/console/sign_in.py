@@ -30,7 +30,7 @@ _SESSION = "tailrace_session"
 _SIGN_OUT = "/console/sign-out"
 _OPEN = ("/console/sign-in", "/console/sign-on", CALLBACK_PATH, "/console/static/")
 _PAGE = re.compile(
-    r"(?:audit|explain|login|me|me/requests|seats|teams|usage|requests|playground)(?:/[\w-]+)?"
+    r"(?:audit|explain|login|me|me/requests|people|seats|teams|usage|requests|playground)(?:/[\w-]+)?"
     r"(?:\?[\w%&=+.~*:,@/$-]*)?|\?\w+=\w+",
     re.ASCII,
 )

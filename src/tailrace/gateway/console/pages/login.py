@@ -24,7 +24,7 @@ class Login:
     @needs(Permission.USE_OWN_SEAT)
     async def _show(self, request: web.Request) -> web.Response:
         return await self._context.render(
-            request, "login", answered=request.query.get("answered"), typed="", pending=None
+            request, "sign_on/login", answered=request.query.get("answered"), typed="", pending=None
         )
 
     @needs(Permission.USE_OWN_SEAT)
@@ -52,4 +52,4 @@ class Login:
         if pending and answer in ("confirm", "refuse"):
             return see_other(link(request, "login", answered=answer))
         values = {"answered": None, "typed": typed, "pending": pending, "problem": problem}
-        return await self._context.render(request, "login", 400 if problem else 200, **values)
+        return await self._context.render(request, "sign_on/login", 400 if problem else 200, **values)
