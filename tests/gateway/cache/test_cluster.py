@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack
 from decimal import Decimal
 
+import psycopg
 import pytest
 
 from tailrace.simulator import Reply, Simulator
@@ -38,7 +39,12 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(folder, shared_simulator, spare, valkey):
+def database(postgresql):
+    return postgresql.new_database()
+
+
+@pytest.fixture(scope="module")
+def cluster(folder, shared_simulator, spare, valkey, database):
     (clock := folder / "clock").write_text("0")
     (config := folder / "tailrace.toml").write_text(
         "".join(
@@ -47,6 +53,7 @@ def cluster(folder, shared_simulator, spare, valkey):
         )
     )
     settings = {"redis_url": valkey.url, "log_format": "json", "retry_delay": 0.001, "max_fingerprints_size": "40KB"}
+    settings["database_url"] = database
     command = [sys.executable, "-c", WITH_A_CLOCK.format(file=str(clock))]
     with nodes(folder, None, arguments=["--config", str(config)], command=command, **settings) as running:
         for node in running:
@@ -171,7 +178,7 @@ def test_every_view_shows_a_miss_that_another_node_led_up_to(cluster, callers, s
     assert "Send the same tools, in the same order" in page
 
 
-def test_valkey_holds_a_bounded_history_that_expires_and_no_store_holds_a_prompt(cluster, callers, valkey, folder):
+def test_valkey_holds_a_bounded_history_that_expires_and_no_store_holds_a_prompt(callers, valkey, folder, database):
     secret = "zanzibar"
     for number in range(50):
         chat = Chat(f"{secret} {number}", system=words(secret), tool_choice={"type": "tool", "name": secret})
@@ -184,8 +191,11 @@ def test_valkey_holds_a_bounded_history_that_expires_and_no_store_holds_a_prompt
         assert all(0 < client.ttl(key) <= 24 * 3600 for key in keys)
     files = [file for place in (folder, valkey.folder) for file in place.rglob("*") if file.is_file()]
     assert any(b"fingerprint-key" in file.read_bytes() for file in files)
-    assert any(b'"system_changed"' in file.read_bytes() for file in files if "tailrace.db" in file.name)
     assert [file.name for file in files if secret.encode() in file.read_bytes()] == []
+    with psycopg.connect(database) as connection:
+        tables = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall()
+        stored = str([connection.execute(f"SELECT * FROM {table}").fetchall() for (table,) in tables])
+    assert ("system_changed" in stored, secret in stored) == (True, False)
 
 
 def test_a_request_does_without_a_valkey_that_does_not_answer(cluster, callers, valkey):

@@ -90,6 +90,36 @@ def test_questions_that_share_a_system_prompt_follow_each_other(caller, upstream
     assert ask("Six?", 2) == EXPIRED
 
 
+def turns(*contents):
+    return [{"role": ("user", "assistant")[at % 2], "content": content} for at, content in enumerate(contents)]
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda document: {"system": [block("Be brief."), document], "messages": turns("Sum it up.")},
+        lambda document: {"messages": turns([document], "The summary:")},
+        lambda document: {"messages": turns([document], "I have read it.", "Sum it up.")},
+        lambda document: {"messages": turns("Be brief.", "Yes.", [document], "I have read it.", "Sum it up.")},
+    ],
+    ids=["system", "prefill", "first turn", "middle turn"],
+)
+def test_another_document_in_the_same_template_is_no_miss(caller, upstream, around):
+    def ask(topic, tokens):
+        fields = around(block(words(topic, tokens), MARK))
+        return caller.why({"model": "claude-haiku-4-5", "max_tokens": 16} | fields)
+
+    assert [ask("mills", 5000), ask("weirs", 5100), ask("locks", 4900)] == [None] * 3
+    upstream.advance(300)
+    assert ask("mills", 5000) == EXPIRED
+
+
+@pytest.mark.parametrize("ids", [("a9f", "0c47e"), ("", "Request 3f2b8c1e-5d4a-4e9b-b7c6-0a1d2e3f4a5b.")])
+def test_the_same_question_under_a_system_prompt_with_another_id_in_it_is_a_miss(caller, ids):
+    found = [caller.why(question("One?", f"{words('rules')} {one}")) for one in ids]
+    assert found == [None, ("system_changed", "system[0]")]
+
+
 def test_questions_about_one_document_without_cache_control_repeat_about_its_size(caller):
     def ask(text):
         content = [block(words("a document", 20_000)), block(text)]

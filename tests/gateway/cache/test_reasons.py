@@ -107,6 +107,13 @@ def test_of_a_pause_and_a_change_the_one_that_loses_more_is_named(caller, upstre
     assert caller.why(chat.next() | {"system": LATER}) == ("system_changed", "system[1]")
 
 
+@pytest.mark.parametrize("changes", [{"system": LATER}, {"model": "claude-opus-5"}])
+def test_a_change_is_not_blamed_after_a_pause_that_no_cache_outlives(caller, upstream, changes):
+    caller.talk(chat := Chat(), 1)
+    upstream.advance(3600)
+    assert caller.why(chat.next() | changes) == ("expired", None)
+
+
 def test_a_server_that_caches_without_being_asked_has_no_misses(caller):
     chat = Chat(mark=None)
     assert [caller.why(chat.next(f"[cached:{share}]")) for share in (90, 40, 0)] == [None] * 3
@@ -156,6 +163,16 @@ def test_a_miss_that_nothing_explains_is_unknown(caller, upstream):
 def reporting(written, read=0, *, later=(), **fields):
     usage = {"input_tokens": 5, "cache_creation_input_tokens": written, "cache_read_input_tokens": read}
     return Reply(body=start(usage=usage, **fields) + b"".join(later) + end() + STOP)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "changes", "expected"),
+    [(1023, {}, ("too_short", None)), (1024, {}, ("unknown", None)), (2400, {"system": words("the laws")}, None)],
+)
+def test_a_prefix_that_is_long_enough_is_never_called_too_short(caller, upstream, tokens, changes, expected):
+    upstream.queue(*[Reply(body=start(usage={"input_tokens": tokens}) + end() + STOP)] * 2)
+    caller.talk(chat := Chat(tools=[tool("read")]), 1)
+    assert caller.why(chat.next() | changes) == expected
 
 
 def test_a_change_that_the_upstream_forgives_is_no_miss(caller, upstream):

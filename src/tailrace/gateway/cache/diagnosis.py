@@ -108,15 +108,19 @@ def _never_cached(sent: Sent, earlier: Sent, model: str) -> Finding | None:
         return Finding(MissReason.NOT_REQUESTED, None, tokens) if tokens >= least else None
     if not (tokens := min(theirs.share_of(min(shared, theirs.marked_length), earlier.tokens), sent.tokens)):
         return None
-    if tokens < least * _MARGIN_OF_ESTIMATE:
+    margin = 1 if theirs.marked_length == theirs.blocks.length else _MARGIN_OF_ESTIMATE
+    if theirs.share_of(theirs.marked_length, earlier.tokens) < least * margin:
         return Finding(MissReason.TOO_SHORT, None, tokens)
-    return Finding(MissReason.UNKNOWN, None, tokens)
+    return Finding(MissReason.UNKNOWN, None, tokens) if tokens >= least else None
 
 
 def _cause(sent: Sent, earlier: Sent, circumstances: Circumstances) -> tuple[MissReason, str | None]:
     """Of several causes, return the one that loses the most."""
     ours, theirs = sent.fingerprint, earlier.fingerprint
     difference, setting = ours.first_difference_from(theirs), _changed_setting(ours, theirs)
+    # No cache lives longer, so nothing else about the request made a difference.
+    if sent.started_at - earlier.started_at >= 60 * Mark.LONG:
+        return MissReason.EXPIRED, None
     if not ours.breakpoints:
         return MissReason.NOT_REQUESTED, None
     if sent.model != earlier.model:

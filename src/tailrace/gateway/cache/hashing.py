@@ -8,7 +8,10 @@ DIGEST_SIZE = 8
 
 
 class Hasher:
-    """A keyed hash reads about 1 GB a second, so it is given only the result of a seeded hash that reads 50."""
+    """A keyed hash reads about 1 GB a second, so it is given only the result of a seeded hash that reads 50.
+
+    If a new version changed that hash, its nodes would find none of the others' fingerprints, and so report no miss.
+    """
 
     def __init__(self, secret: bytes, seat_id: int) -> None:
         self.seat_id, self._secret = seat_id, secret

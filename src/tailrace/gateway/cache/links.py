@@ -12,6 +12,8 @@ from tailrace.gateway.cache.hashing import Hasher
 
 # The gateway may not have seen the latest turns, for example if a node died while it answered one.
 _TURNS_BACK = 3
+# The bytes by which a time or an id can change the size of a system prompt.
+_LONGEST_STAMP = 64
 _ASSISTANT, _USER = b"\1", b"\0"
 
 
@@ -19,7 +21,7 @@ class Link(Enum):
     """What a request has in common with the one that it follows. Its setup is its model, tools and system prompt."""
 
     CONVERSATION = auto()
-    """The setup and the messages, or all of them but one edit."""
+    """The setup and the messages. If this one adds a turn, they may have an edit."""
     MESSAGES = auto()
     """The earlier request's messages, to which this one adds a turn, under another setup."""
     SAME_MESSAGES = auto()
@@ -37,12 +39,12 @@ class Links:
         tools = sorted(each_digest(self._blocks.digests_of(0, fingerprint.system_start)))
         self._setup = hasher.digest(b"".join([model, *tools, self._blocks.undated]))
         end = self._blocks.length
-        self._whole, self._messages, self._edits = self._exact(end), self._bare(end), self._edited(end)
+        self._whole, self._messages = self._exact(end), self._bare(end)
         shared = fingerprint.marked_length or end - 1
         self._prefix = self._key(b"prefix", self._setup, self._blocks.digests_of(self._start, shared))
 
     def own_keys(self) -> list[bytes]:
-        return [self._whole, self._messages, *self._edits, self._prefix]
+        return [self._whole, self._messages, *self._edited(self._blocks.length), self._prefix]
 
     def keys_to_try(self) -> dict[bytes, Link]:
         ends = [self._blocks.length]
@@ -52,8 +54,8 @@ class Links:
         for end in ends[1:2]:
             keys |= {self._exact(end): Link.CONVERSATION, self._bare(end): Link.MESSAGES}
             keys |= dict.fromkeys(self._edited(end), Link.CONVERSATION)
-        # Another last turn in place of the old one is a new branch, and no edit.
-        keys |= dict.fromkeys([*self._edits[1:], *map(self._exact, ends[2:])], Link.CONVERSATION)
+        # An edit counts only with a new turn. Without one, it looks just like another document in the same template.
+        keys |= dict.fromkeys(map(self._exact, ends[2:]), Link.CONVERSATION)
         return keys | {self._prefix: Link.PREFIX, self._messages: Link.SAME_MESSAGES}
 
     def _exact(self, end: int) -> bytes:
@@ -89,11 +91,9 @@ def is_side_call(link: Link, later: Fingerprint, earlier: Fingerprint, *, same_m
         return False
     if not later.breakpoints:
         return True
-    same_tools = later.blocks.digests_of(0, later.system_start) == earlier.blocks.digests_of(0, earlier.system_start)
-    return not (_have_like_systems(later, earlier) or (link is Link.MESSAGES and same_model and same_tools))
-
-
-def _have_like_systems(later: Fingerprint, earlier: Fingerprint) -> bool:
-    """Hashes do not show how alike two texts are, so this goes by their sizes."""
+    # Hashes do not show how alike two texts are, so this goes by their sizes.
     smaller, larger = sorted(one.blocks.size_of(one.system_start, one.messages_start) for one in (later, earlier))
-    return smaller >= 0.75 * larger
+    if link is Link.SAME_MESSAGES:
+        return larger - smaller > _LONGEST_STAMP
+    same_tools = later.blocks.digests_of(0, later.system_start) == earlier.blocks.digests_of(0, earlier.system_start)
+    return smaller < 0.75 * larger and not (same_model and same_tools)
