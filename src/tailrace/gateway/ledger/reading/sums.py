@@ -19,7 +19,7 @@ RANK = "rank"
 
 _Select = sa.Select[*tuple[Any, ...]]
 # The rows of `end_user_totals` lie in this order, and there are few of them for each end user.
-_END_USERS_FIRST = ("month", "end_user", "seat_id", "team_id")
+_END_USERS_FIRST = ("month", "end_user", "seat_id", "team_id", "key_id", "model", "upstream")
 
 
 def rows_to_sum(
