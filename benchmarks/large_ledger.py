@@ -23,6 +23,7 @@ from tests.support.frames import HELLO
 from tests.support.gateway.admin import Admin, Seat
 from tests.support.gateway.history import attributed, insert, keys_in, made_up, priced
 from tests.support.gateway.process import QUESTION, VERSION, Gateway
+from tests.support.programs import wait_until
 
 RECORDS, END_USERS, SEATS, TEAMS, DAYS = 1_000_000, 50_000, 50, 5, 30
 REPORT_ROUNDS, ADMISSION_ROUNDS, IN_A_ROW = 3, 10, 100
@@ -88,6 +89,8 @@ def compare_reports(empty, full):
     }
     process = psutil.Process(full.gateway.process.pid)
     full.gateway.http.timeout = 600
+    # A gateway that has just started is still checking the whole database.
+    wait_until(lambda: process.cpu_percent(interval=3) < 3, 600)
 
     def measure(path, query):
         before, elapsed = (

@@ -60,6 +60,7 @@ class Filters:
         return given(**asdict(self))
 
 
+_TAGS_NAMED = 10
 _NO_FILTERS = Filters()
 
 
@@ -193,6 +194,9 @@ def prune(*, before: str, data: DataOptions = DataOptions()) -> None:
     note(
         f"Records from before {pruned.before:%Y-%m-%d} that were deleted: {pruned.records:,}. The totals are unchanged."
     )
+    if names := pruned.dropped_tags:
+        more = f" and {len(names) - _TAGS_NAMED:,} more" if len(names) > _TAGS_NAMED else ""
+        note(f"Tags with too many values to stay in those days' totals: {', '.join(names[:_TAGS_NAMED])}{more}.")
 
 
 def _for_table(record: Record) -> Row:

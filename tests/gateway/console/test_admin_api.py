@@ -113,6 +113,7 @@ def test_the_audit_trail_has_each_change_once_and_no_secret(admin, gateway):
     admin.send("PATCH", f"seats/{seat.name}", {"rpm": 6, "period": "year"})
     gateway.run("seats", "suspend", seat.name)
     assert admin.call("POST", "prune", {"before": "2020-01-01 12:00"}) == {
+        "dropped_tags": [],
         "before": "2020-01-01T00:00:00Z",
         "records": 0,
     }

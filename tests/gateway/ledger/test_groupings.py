@@ -8,15 +8,17 @@ from decimal import Decimal
 
 import pytest
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from tailrace.config.values import DatabaseURL
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.keys import create_key
+from tailrace.gateway.admin.maintenance import erasure
 from tailrace.gateway.admin.maintenance.erasure import erase_end_user
 from tailrace.gateway.admin.maintenance.pruning import prune
 from tailrace.gateway.admin.reports import read_month, read_search, read_usage_query
 from tailrace.gateway.admin.teams import create_team
-from tailrace.gateway.ledger import totals
+from tailrace.gateway.ledger import pruned_tags, totals
 from tailrace.gateway.ledger.old_records import OldRecords
 from tailrace.gateway.ledger.priced_attempt import PricedAttempt
 from tailrace.gateway.ledger.reading.lookup import list_records
@@ -26,7 +28,8 @@ from tailrace.gateway.ledger.record import Outcome, Record, costs_of, to_row
 from tailrace.gateway.ledger.rows import delete_rows, overwrite_rows, write_rows
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.paging import Page
-from tailrace.gateway.store.tables import TOTALS, requests
+from tailrace.gateway.store.tables import TOTALS, end_user_totals, requests, tag_totals
+from tailrace.gateway.store.tables import keys as key_rows
 from tailrace.problems import BadInput
 from tailrace.protocol.message.usage import Tokens
 
@@ -181,10 +184,29 @@ def check_statement(connection, records):
     assert amounts["team"].total() == amounts["total"][None] == round(costs.total(), 2)
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_reports_add_up_before_and_after_totalling_rewriting_pruning_and_erasing(request, tmp_path, database):
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request):
+    return request.param
+
+
+@pytest.fixture
+def url(request, database):
+    return [DatabaseURL(request.getfixturevalue("postgresql").new_database())] if database == "postgresql" else []
+
+
+def add(store, records):
+    with store.writing() as connection:
+        write_rows(rows_of(records), connection)
+        totals.add_to_totals(connection)
+
+
+def report(store, by):
+    with store.reading() as connection:
+        return list(read_usage_query(connection, {"by": by}).rows(connection))
+
+
+def test_reports_add_up_before_and_after_totalling_rewriting_pruning_and_erasing(tmp_path, database, url):
     chance = random.Random(database)
-    url = [DatabaseURL(request.getfixturevalue("postgresql").new_database())] if database == "postgresql" else []
 
     def check(*, pruned=False):
         groupings = [
@@ -234,3 +256,53 @@ def test_reports_add_up_before_and_after_totalling_rewriting_pruning_and_erasing
         with store.reading() as connection:
             counts = {connection.scalar(sa.select(sa.func.sum(table.c.requests))) for table in TOTALS}
             assert counts == {len(records) - connection.scalar(sa.select(sa.func.count()).where(totals.UNTOTALLED))}
+
+
+def test_a_name_is_erased_while_the_key_that_fixes_it_is_in_use(tmp_path, url, monkeypatch):
+    def use_the_key(seconds):
+        """While the erasure waits, a gateway goes by the key that it remembers, and then reads it again."""
+        if seconds >= 1:
+            with store.reading() as connection:
+                renamed = connection.scalar(sa.select(key_rows.c.end_user))
+            add(store, [replace(first, id="trq_2"), replace(first, id="trq_3", end_user=renamed)])
+
+    monkeypatch.setattr(erasure.time, "sleep", use_the_key)
+    with Store(tmp_path, *url) as store:
+        with store.writing() as connection:
+            key = create_key(AdminTransaction("tests", connection), {"seat": "seat 1", "end_user": "ann"})
+        add(store, [first := replace(made_up(random.Random(1), 1, [key]), end_user="ann", cost_usd="0.25")])
+        erased = erase_end_user(store, "tests", {"end_user": "ann"})
+        (row,) = report(store, "end-user")
+    assert (row["end_user"], row["requests"], erased.records) == (erased.kept_as, 3, 2)
+    assert row["cost_usd"] == "0.75"
+
+
+@pytest.mark.parametrize("unique", [lambda number: {"request": f"{number}"}, lambda number: {f"r{number}": "1"}])
+def test_a_tag_that_differs_in_every_request_is_not_kept_in_the_totals_of_pruned_days(
+    tmp_path, url, monkeypatch, unique
+):
+    def tagged(number, key, day, more):
+        tags = {"env": TAGS["env"][number % 2], **more}
+        return replace(like, id=f"trq_{key.id}_{day}_{number}", key_id=key.id, seat=key.seat, created_at=day, tags=tags)
+
+    monkeypatch.setattr(pruned_tags, "MOST_TAG_SETS", 4)
+    with Store(tmp_path, *url) as store:
+        with store.writing() as connection:
+            transaction = AdminTransaction("tests", connection)
+            busy, quiet = (create_key(transaction, {"seat": f"seat {number}"}) for number in (1, 2))
+        like = replace(made_up(random.Random(1), 1, [busy]), end_user="ann", cost_usd="0.25")
+        for key, day, count in ((busy, START, 30), (busy, PRUNED, 30), (quiet, START, 4)):
+            add(store, [tagged(number, key, day, unique(number)) for number in range(count)])
+        groupings = "day,seat,tag:env", "day,seat,end-user,tag:env"
+        before = [report(store, by) for by in groupings]
+        dropped = prune(store, "tests", {"before": f"{PRUNED:%Y-%m-%d}"}).dropped_tags
+        assert [report(store, by) for by in groupings] == before
+        with store.reading() as connection:
+            kept = [
+                Counter(connection.execute(sa.select(*one.c["seat_id", "day"])))
+                for one in (tag_totals, end_user_totals)
+            ]
+        assert kept[0] == kept[1]
+        assert (kept[0][1, START.date()] <= 4, kept[0][1, PRUNED.date()], kept[0][2, START.date()]) == (True, 30, 4)
+        assert (dropped > [], "env" in dropped) == (True, False)
+        assert prune(store, "tests", {"before": f"{PRUNED:%Y-%m-%d}"}).dropped_tags == []

@@ -43,7 +43,11 @@ def exact(amount: Decimal) -> str:
 
 def exact_total(amounts: Sequence[str]) -> str:
     """Add up amounts that `exact` has written."""
-    return exact(total(map(Decimal, amounts))) if len(amounts) > 1 else amounts[0] if amounts else "0"
+    if len(amounts) == 1:
+        return amounts[0]
+    # Nearly every estimate and cost of recovery is zero, and reading an amount takes longer than adding it.
+    spent = [Decimal(amount) for amount in amounts if amount != "0"]
+    return exact(total(spent)) if spent else "0"
 
 
 def for_people(amount: Decimal) -> str:

@@ -18,7 +18,7 @@ from tailrace.gateway.store.database import Store
 from tailrace.protocol.message.api_error import APIError
 
 # For this long a revoked key, or a seat's old limits, can still apply.
-_CACHE_SECONDS = 1.0
+KEY_CACHE_SECONDS = 1.0
 _PAUSED = (
     "is paused, because its owner was signed out or the sign-on provider has not confirmed them lately. "
     "It works again once they sign in to the gateway's console."
@@ -81,7 +81,7 @@ class Authenticator:
 
     async def _read(self, digest: str) -> Principal | None:
         loop, principal = asyncio.get_running_loop(), None
-        expires_at = loop.time() + _CACHE_SECONDS
+        expires_at = loop.time() + KEY_CACHE_SECONDS
         try:
             principal = await self._store.read(partial(_with_digest, digest))
         finally:

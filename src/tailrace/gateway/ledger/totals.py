@@ -3,10 +3,11 @@
 A record is in the totals exactly when it is marked as totalled, so a sum is the totals plus the other records.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -51,6 +52,16 @@ def take_out_of_totals(connection: sa.Connection, request_ids: Sequence[str]) ->
             connection.execute(table.delete().where(sa.tuple_(*table.c[*keys]).in_(touched), _is_empty(table)))
         add_items_and_misses(connection, ids, -1)
         connection.execute(requests.update().where(requests.c.id.in_(ids)).values(totalled=False))
+
+
+def move_totals(connection: sa.Connection, table: sa.Table, group: str, moves: Sequence[Mapping[str, Any]]) -> None:
+    """A move selects rows by their groups. Its `to` is their new value of `group`, which may have rows already."""
+    chosen = [table.c[name] == sa.bindparam(f"move_{name}") for name in moves[0] if name != "to"]
+    new = sa.bindparam("move_to", type_=table.c[group].type)
+    moved = sa.select(*(new if column.name == group else column for column in table.c)).where(*chosen)
+    values = [{f"move_{name}": value for name, value in move.items()} for move in moves]
+    connection.execute(_merging(table, connection.dialect.name, moved), values)
+    connection.execute(table.delete().where(*chosen), values)
 
 
 def totals_with(groups: Iterable[str]) -> sa.Table | None:
@@ -115,13 +126,18 @@ def _adding_to(table: sa.Table, dialect: str, sign: int) -> sa.Executable:
     groups = [chosen[name] for name in keys]
     negated = {name: sa.literal("-").concat(chosen[name]) if name in COSTS else -chosen[name] for name in MEASURES}
     sums = sa.select(*groups, *(sum_of(name, chosen[name] if sign > 0 else negated[name]) for name in MEASURES))
-    adding = insert_into(table, dialect).from_select([*keys, *MEASURES], sums.group_by(*groups))
+    return _merging(table, dialect, sums.group_by(*groups))
+
+
+def _merging(table: sa.Table, dialect: str, rows: sa.Select[*tuple[Any, ...]]) -> sa.Executable:
+    """The rows have the table's columns, in its order."""
+    adding = insert_into(table, dialect).from_select(table.c.keys(), rows)
     pairs = {name: (table.c[name], adding.excluded[name]) for name in MEASURES}
     added = {
         name: AddedDollars(old, new) if name in COSTS else sa.func.coalesce(old + new, old, new)
         for name, (old, new) in pairs.items()
     }
-    return adding.on_conflict_do_update(index_elements=keys, set_=added)
+    return adding.on_conflict_do_update(index_elements=table.primary_key, set_=added)
 
 
 _DUE = sa.select(requests.c.id).where(UNTOTALLED, _SETTLED)

@@ -65,7 +65,7 @@ def register_dollar_function(connection: sqlite3.Connection) -> None:
 
 def _add(*lists: str | None) -> str | None:
     joined = ",".join(filter(None, lists))
-    return exact_total(joined.split(",")) or None
+    return exact_total(joined.split(",")) if "," in joined else joined or None
 
 
 def insert_into(table: sa.Table, dialect: str) -> Insert:

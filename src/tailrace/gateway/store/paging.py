@@ -53,7 +53,8 @@ class Listing(Generic[_T]):
         self.next: str | None = None
         """After iteration, this is the cursor of the following page, if there is one."""
         if page.after:
-            here, last = sa.tuple_(*order), _position(page.after, order)
+            values = zip(position_in(page.after, order), order, strict=True)
+            here, last = sa.tuple_(*order), sa.tuple_(*(sa.literal(value, by.type) for value, by in values))
             query = query.where(here < last if descending else here > last)
         query = query.add_columns(*(column.label(None) for column in order))
         query = query.order_by(*(column.desc() if descending else column for column in order))
@@ -75,13 +76,13 @@ class Listing(Generic[_T]):
                 yield self._build(row)
 
 
-def _position(cursor: str, order: Sequence[sa.ColumnElement[Any]]) -> sa.Tuple:
+def position_in(cursor: str, order: Sequence[sa.ColumnElement[Any]]) -> list[Any]:
+    """Return the values by which the last row seen was sorted."""
     try:
         values = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=list[str | _Integer | float])
         if any("\0" in str(value) for value in values):
             raise ValueError
         typed = [msgspec.convert(value, by.type.python_type) for value, by in zip(values, order, strict=True)]
-        in_utc = (value.astimezone(UTC) if isinstance(value, datetime) else value for value in typed)
-        return sa.tuple_(*(sa.literal(value, by.type) for value, by in zip(in_utc, order, strict=True)))
+        return [value.astimezone(UTC) if isinstance(value, datetime) else value for value in typed]
     except (ValueError, OverflowError, RecursionError):
         raise BadValue("after", "expected the `next` of an earlier page of this list") from None

@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime
 import msgspec
 import sqlalchemy as sa
 
+from tailrace.gateway.accounts.authenticator import KEY_CACHE_SECONDS
 from tailrace.gateway.accounts.seats import find_seat
 from tailrace.gateway.accounts.secret import digest_of
 from tailrace.gateway.accounts.tokens import delete_tokens_of_end_user
@@ -15,7 +16,7 @@ from tailrace.gateway.admin.fields import Given, read_fields, read_text
 from tailrace.gateway.admin.reports import read_end_user_name
 from tailrace.gateway.ledger.reading.selection import DAY, Selection
 from tailrace.gateway.ledger.reading.sums import rows_to_sum
-from tailrace.gateway.ledger.totals import SECONDS_FOR_OTHER_WRITERS
+from tailrace.gateway.ledger.totals import SECONDS_FOR_OTHER_WRITERS, move_totals
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.tables import end_user_totals, keys, requests, streams
 
@@ -38,6 +39,10 @@ def erase_end_user(store: Store, actor: str, given: Given) -> Erased:
         fixing = keys.update().where(*theirs.groups_in(dict(keys.c.items()))).values(end_user=kept_as)
         changed_keys = connection.execute(fixing).rowcount
         tokens = delete_tokens_of_end_user(connection, name, theirs.seat_id)
+    if changed_keys or tokens:
+        # Until then, a gateway that remembers the key or the token still puts the name on new records.
+        time.sleep(KEY_CACHE_SECONDS + SECONDS_FOR_OTHER_WRITERS)
+    with store.writing() as connection:
         started = Selection(theirs.seat_id).groups_in(dict(streams.c.items()))
         connection.execute(
             streams.update().where(streams.c.user_digest.contains(digest_of(name)), *started).values(user_digest=None)
@@ -61,7 +66,6 @@ def erase_end_user(store: Store, actor: str, given: Given) -> Erased:
 def _rename_on(connection: sa.Connection, day: date, theirs: Selection, kept_as: str) -> int:
     midnight = datetime(day.year, day.month, day.day, tzinfo=UTC)
     records = [*msgspec.structs.replace(theirs, since=midnight, until=midnight + DAY).conditions()]
-    totals = end_user_totals.c
-    of_the_day = totals.month == f"{day:%Y-%m}", totals.day == day, *theirs.groups_in(dict(totals.items()))
-    connection.execute(end_user_totals.update().where(*of_the_day).values(end_user=kept_as))
+    totals = {"month": f"{day:%Y-%m}", "day": day} | {name: getattr(theirs, name) for name in theirs.groups}
+    move_totals(connection, end_user_totals, "end_user", [totals | {"to": kept_as}])
     return connection.execute(requests.update().where(*records).values(end_user=kept_as)).rowcount

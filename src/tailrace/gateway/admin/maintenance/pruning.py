@@ -11,8 +11,9 @@ import sqlalchemy as sa
 from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.fields import Given, read_fields
 from tailrace.gateway.admin.times import read_first_day_to_keep
+from tailrace.gateway.ledger.pruned_tags import days_with_too_many_tags, thinning_of
 from tailrace.gateway.ledger.rows import delete_some_records
-from tailrace.gateway.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WRITERS, add_to_totals
+from tailrace.gateway.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WRITERS, add_to_totals, move_totals
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.streams.sql_backend import delete_some_streams
 
@@ -20,6 +21,8 @@ from tailrace.gateway.streams.sql_backend import delete_some_streams
 class Pruned(msgspec.Struct, frozen=True):
     before: datetime
     records: int
+    dropped_tags: list[str]
+    """The tags that had too many values to stay in the totals of some seat's day."""
 
 
 def prune(store: Store, actor: str, given: Given) -> Pruned:
@@ -30,7 +33,23 @@ def prune(store: Store, actor: str, given: Given) -> Pruned:
     _repeat(store, lambda connection: len(add_to_totals(connection, before)))
     records = _repeat(store, partial(delete_some_records, midnight=before))
     _repeat(store, partial(delete_some_streams, ended_by=before, limit=RECORDS_AT_ONCE))
-    return Pruned(before, records)
+    return Pruned(before, records, sorted(_drop_tags(store, before)))
+
+
+def _drop_tags(store: Store, before: datetime) -> set[str]:
+    with store.reading() as connection:
+        days = days_with_too_many_tags(connection, before.date())
+    names: set[str] = set()
+    for day in days:
+        with store.reading() as connection:
+            thinning = thinning_of(connection, day)
+        names |= thinning.names
+        for table, moves in thinning.moves.items():
+            for start in range(0, len(moves), RECORDS_AT_ONCE):
+                with store.writing() as connection:
+                    move_totals(connection, table, "tags", moves[start : start + RECORDS_AT_ONCE])
+                time.sleep(SECONDS_FOR_OTHER_WRITERS)
+    return names
 
 
 def _repeat(store: Store, step: Callable[[sa.Connection], int]) -> int:

@@ -17,7 +17,7 @@ from tailrace.gateway.ledger.reading.sums import RANK, pruned_within, rows_to_su
 from tailrace.gateway.ledger.record import Record
 from tailrace.gateway.ledger.totals import totals_with
 from tailrace.gateway.store.dialects import TagValue
-from tailrace.gateway.store.paging import WHOLE, Listing, Page, Row
+from tailrace.gateway.store.paging import WHOLE, Listing, Page, Row, position_in
 from tailrace.gateway.store.scope import Scope
 from tailrace.gateway.store.tables import keys, requests, seats, tag_totals, teams
 from tailrace.protocol.wire.strict_json import loads
@@ -109,8 +109,7 @@ def usage_by(
     names, ranked, end_users = groups_of(by), [RANK] if costliest_first else [], None
     if "end_user" in names and (first := page.with_one_more):
         # Finding out who is on the page takes a fraction of the time that all their figures would.
-        query, order = _by_groups(connection, selection, names, ranked)
-        end_users = [*{*Listing(connection, query, order, first, lambda row: row[names.index("end_user")])}]
+        end_users = _end_users_on(connection, selection, names, ranked, first)
     query, order = _by_groups(connection, selection, names, [*MEASURES, *ranked], end_users)
     return Listing(connection, query, order, page, partial(_grouped, names))
 
@@ -131,6 +130,21 @@ def usage_and_losses(connection: sa.Connection, selection: Selection) -> tuple[T
     rows = rows_to_sum(connection, selection, [])
     sums = connection.execute(sa.select(*(sum_of(name, rows.c[name]) for name in MEASURES))).one()
     return _totals_in(sums), sums.lost or 0
+
+
+def _end_users_on(
+    connection: sa.Connection, selection: Selection, names: list[str], ranked: list[str], page: Page
+) -> list[str]:
+    """Return the end users that the page has, and perhaps some more."""
+    if ranked or names[0] != "end_user":
+        query, order = _by_groups(connection, selection, names, ranked)
+        return [*{*Listing(connection, query, order, page, lambda row: row[names.index("end_user")])}]
+    # In the order of their names, each has at least one row, so the other groups do not matter.
+    _, order = _by_groups(connection, selection, names, [])
+    seen = [position_in(page.after, order)[0]] if page.after else []
+    end_user = rows_to_sum(connection, selection, ["end_user"], []).c.end_user
+    later = sa.select(end_user).where(*(end_user > name for name in seen)).distinct().order_by(end_user)
+    return [*seen, *connection.scalars(later.limit(page.limit))]
 
 
 def _by_groups(
