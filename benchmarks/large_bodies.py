@@ -72,9 +72,7 @@ CASES = {
 }
 
 
-class Upstream(BaseHTTPRequestHandler):
-    """It answers a large body at once, and a small one with events that say when they were sent."""
-
+class DiscardingUpstream(BaseHTTPRequestHandler):
     def do_POST(self):
         left = size = int(self.headers["content-length"])
         while left and (piece := self.rfile.read(min(left, 2**18))):
@@ -82,10 +80,17 @@ class Upstream(BaseHTTPRequestHandler):
         self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with suppress(ConnectionError):
             self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")
-            self.wfile.write(HELLO if size > 10_000 else start() + open_block())
-            while size <= 10_000:
-                self.wfile.write(text(f"sent {time.monotonic_ns()}"))
-                time.sleep(SECONDS_BETWEEN_EVENTS)
+            self.answer(size)
+
+
+class Upstream(DiscardingUpstream):
+    """It answers a large body at once, and a small one with events that say when they were sent."""
+
+    def answer(self, size):
+        self.wfile.write(HELLO if size > 10_000 else start() + open_block())
+        while size <= 10_000:
+            self.wfile.write(text(f"sent {time.monotonic_ns()}"))
+            time.sleep(SECONDS_BETWEEN_EVENTS)
 
 
 def post(gateway, seat, body, headers):

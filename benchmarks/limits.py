@@ -56,8 +56,8 @@ def arrivals_beside(scene):
         assert TWO_MINUTES.startswith(without_pings(live.body))
 
 
-def megabytes(scene, name):
-    return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{scene.process.pid}/status").read_text())[1]) / 1024
+def megabytes(process, name):
+    return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
 
 
 def measure(scene, name, excess):
@@ -66,7 +66,7 @@ def measure(scene, name, excess):
     with arrivals_beside(scene) as times:
         # This resets the peak.
         Path(f"/proc/{scene.process.pid}/clear_refs").write_text("5")
-        memory, began = megabytes(scene, "VmRSS"), time.perf_counter()
+        memory, began = megabytes(scene.process, "VmRSS"), time.perf_counter()
         try:
             status, message = send()
         except (OSError, AssertionError) as error:
@@ -74,7 +74,7 @@ def measure(scene, name, excess):
         seconds = time.perf_counter() - began
     gap = max(later - earlier for earlier, later in pairwise(times))
     right = status == excess.status and excess.says in message
-    figures = f"{seconds:7.2f} {megabytes(scene, 'VmHWM') - memory:7.0f} {gap * PACE:10.1f}"
+    figures = f"{seconds:7.2f} {megabytes(scene.process, 'VmHWM') - memory:7.0f} {gap * PACE:10.1f}"
     print(f"{name:44} {status or '':>6} {figures}  {'' if right else 'WRONG: ' + message}", flush=True)
     return right
 

@@ -1,17 +1,18 @@
-"""Seeded faults, aborts and slow readers against a real gateway. Exits 1 if an answer or a record is wrong, or if the
-gateway keeps anything afterwards.
+"""Seeded faults, aborts and slow readers against a real gateway under a memory cap, beside a greedy seat. Exits 1 if
+an answer or a record is wrong, if a cap refuses another seat, or if the gateway keeps anything afterwards. Linux only.
 
-Run from the project's root: python -m benchmarks.soak [--seconds 600] [--seed 1]
+Run from the project's root: python -m benchmarks.soak [--seconds 600] [--seed 1] [--no-greedy]
 """
 
 import argparse
 import asyncio
 import socket
+import statistics
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,9 +20,10 @@ from typing import NamedTuple
 import aiohttp
 import httpx2
 import psutil
-from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.limits import megabytes
 from benchmarks.soak_calls import CALLER_TIMEOUT, IDLE_TIMEOUT, Caller, gist, plan, question
+from benchmarks.soak_greedy import CAPS, Greedy, GreedyUpstream
 from tailrace.protocol.message.usage import Usage
 from tailrace.simulator import Reply, Simulator
 from tests.support import isolation
@@ -29,11 +31,14 @@ from tests.support.clouds import at, cloud_gateway
 from tests.support.frames import STOP, close_block, end, open_block, start, text
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.process import VERSION
+from tests.support.gateway.telemetry import Scrape
+from tests.support.sockets import serving_in_thread
 
 CALLS_PER_SECOND, MOST_AT_ONCE, EVENTS_PER_SECOND = 6, 60, 200
 SECONDS_FOR_A_CALL, SECONDS_TO_REST = 90, 90
 # Caches, thread pools and the allocator's arenas fill in the first round, so memory is compared with its end.
 ROUNDS, MOST_GROWTH = 4, 0.1
+MEMORY_CAP = 768 * 2**20
 # 6 MB in a hundred deltas, which is more than the sockets between the gateway and a reader can hold.
 BULK = [f"{number:060000}" for number in range(100)]
 BULK_STREAM = b"".join([start(), open_block(), *map(text, BULK), close_block(), end(), STOP])
@@ -46,6 +51,7 @@ SETTINGS = {
     "ping_interval": 0.5,
     "retry_delay": 0.02,
     "stream_retention": 20,
+    **CAPS,
 }
 OUTCOMES_OF_ENDING = {"complete": {"complete", "recovered"}, "failed": {"failed"}, "cancelled": {"cancelled"}}
 
@@ -54,11 +60,12 @@ class Holdings(NamedTuple):
     sockets: int
     tasks: int
     streams: int
+    under_caps: int
     files: int
     megabytes: float
 
     def exceeds(self, other):
-        return self.sockets > other.sockets or self.tasks > other.tasks or self.streams > other.streams
+        return any(getattr(self, name) > getattr(other, name) for name in ("sockets", "tasks", "streams", "under_caps"))
 
 
 def with_small_window(address):
@@ -69,9 +76,12 @@ def with_small_window(address):
 
 
 class Soak:
-    def __init__(self, gateway, upstream, bulk_upstream):
+    def __init__(self, gateway, upstream, bulk_upstream, *, with_greedy):
         self._gateway, self._upstream, self._bulk_upstream = gateway, upstream, bulk_upstream
         self._admin, self._process = Admin(gateway), psutil.Process(gateway.process.pid)
+        self._process.rlimit(psutil.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+        seat = self._admin.seat("greedy", upstreams=["greedy"], budget_usd="1000000")
+        self._greedy, self._with_greedy = Greedy(gateway, seat), with_greedy
         pins = {"native": ["native", "bedrock"], "bedrock": ["bedrock", "native"], "bulk": ["bulk"]}
         self._seats = {
             name: self._admin.seat(name, upstreams=pinned, budget_usd="100000", concurrency=1000)
@@ -87,13 +97,15 @@ class Soak:
         print(f"Seed {seed}: {ROUNDS} rounds of {per_round} calls\nAt the start: {began}", flush=True)
         rests = []
         for first in range(0, ROUNDS * per_round, per_round):
-            asyncio.run(self._make([plan(seed, number) for number in range(first, first + per_round)]))
+            with self._greedy.running() if self._with_greedy else nullcontext():
+                asyncio.run(self._make([plan(seed, number) for number in range(first, first + per_round)]))
             rests.append(self._at_rest(began))
             print(f"After round {len(rests)}: {rests[-1]}", flush=True)
         if rests[-1].megabytes > rests[0].megabytes * (1 + MOST_GROWTH):
             self.problems.append(f"memory grew by more than {MOST_GROWTH:.0%} after the first round")
         print(f"CPU, with the callers and simulators: {(self._cpu_seconds() - cpu) / seconds:.0%} of a core")
         self._check_ledger()
+        self._check_fairness()
         for reader, ending in sorted(counts := Counter((call.reader, call.ending) for call in self.calls)):
             print(f"  reader {reader}, {ending}: {counts[reader, ending]}")
 
@@ -131,15 +143,18 @@ class Soak:
     def _cpu_seconds(self):
         return sum(self._process.cpu_times()[:2]) + time.process_time()
 
-    def _holdings(self):
+    def _scrape(self):
         # Each scrape closes the one connection that the soak keeps, and counts as the same few tasks.
-        scraped = self._gateway.http.get("/metrics", headers=self._admin.headers | {"connection": "close"}).text
-        values = {one.name: one.value for family in text_string_to_metric_families(scraped) for one in family.samples}
+        return Scrape(self._gateway.http.get("/metrics", headers=self._admin.headers | {"connection": "close"}).text)
+
+    def _holdings(self):
+        total = self._scrape().total
         time.sleep(0.5)
         return Holdings(
             len(self._process.net_connections()),
-            int(values["tailrace_tasks"]),
-            int(values["tailrace_open_streams"] + values["tailrace_readers"]),
+            int(total("tailrace_tasks")),
+            int(total("tailrace_open_streams") + total("tailrace_readers")),
+            int(sum(total("tailrace_capacity_used", cap=cap) for cap in ("connections", "bodies"))),
             self._process.num_fds(),
             round(self._process.memory_info().rss / 2**20, 1),
         )
@@ -154,7 +169,9 @@ class Soak:
         return held
 
     def _check_ledger(self):
-        records = {record["id"]: record for record in self._gateway.records()}
+        every = self._admin.all("requests")
+        records = {record["id"]: record for record in every if record["seat"] != self._greedy.seat.name}
+        self._check_greedy_records([record for record in every if record["id"] not in records])
         # An error in place of the first event is a refusal: the answer that the simulator had ready never began.
         tally = {one.id: one.usage for one in self._upstream.received if b"[fault:error@0]" not in one.body}
         tally |= {one.id: BULK_USAGE for one in self._bulk_upstream.received}
@@ -169,16 +186,46 @@ class Soak:
             if call.id and (not outcome or outcome not in OUTCOMES_OF_ENDING.get(call.ending, {outcome})):
                 self.problems.append(f"the record's outcome is {outcome} for {call}")
         outcomes = Counter(record["outcome"] for record in records.values())
-        held = {seat.usage("running", "held_usd") for seat in self._seats.values()}
+        held = {seat.usage("running", "held_usd") for seat in (*self._seats.values(), self._greedy.seat)}
         if outcomes["running"] or held != {(0, "0")} or len(records) > len(self.calls):
             self.problems.append(f"{len(self.calls)} calls left the records {outcomes} and the holds {held}")
         print(f"{len(self.calls)} calls, {len(records)} records, {len(exact)} not estimated: {dict(outcomes)}")
+
+    def _check_greedy_records(self, records):
+        outcomes = Counter(record["outcome"] for record in records)
+        complete = {record["id"] for record in records if record["outcome"] == "complete"}
+        seen = {request_id for request_id, ending in self._greedy.endings if ending == "complete"}
+        if outcomes["running"] or complete != seen:
+            self.problems.append(f"the greedy seat saw {len(seen)} whole answers, but has the records {outcomes}")
+        print(f"The greedy seat's calls: {self._greedy.summary()}\nIts records: {dict(outcomes)}")
+
+    def _check_fairness(self):
+        total, refusals = self._scrape().total, "tailrace_capacity_refusals_total"
+        for cap in ("connections", "bodies", "stored_streams"):
+            greedy = total(refusals, cap=cap, seat=self._greedy.seat.name)
+            print(
+                f"Refused for {cap}: {greedy:.0f} of the greedy seat, {total(refusals, cap=cap) - greedy:.0f} of others"
+            )
+            if total(refusals, cap=cap) > greedy:
+                self.problems.append(f"the cap on {cap} refused a well-behaved seat")
+            if self._with_greedy and not greedy:
+                self.problems.append(f"the greedy seat never reached the cap on {cap}")
+        plain = [call for call in self.calls if not call.fault and call.reader == "whole" and call.stream]
+        cuts = statistics.quantiles([call.seconds_to_headers or 0 for call in plain], n=100, method="inclusive")
+        print(
+            f"Well-behaved streams with no fault: {len(plain)}, "
+            f"of which {sum(call.ending != 'complete' for call in plain)} failed. "
+            f"Their headers took {cuts[49] * 1000:.0f} ms (median) and {cuts[98] * 1000:.0f} ms (p99)"
+        )
+        peaks = (f"{megabytes(one, 'VmHWM'):.0f}" for one in (self._process, *self._process.children()))
+        print(f"Peak memory of the gateway and its parsing process: {' and '.join(peaks)} MB")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600, help="of calls; the rests between rounds are extra")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--greedy", action=argparse.BooleanOptionalAction, default=True)
     arguments = parser.parse_args()
     isolation.scrub_environment()
     isolation.allow_only_loopback()
@@ -186,15 +233,17 @@ def main():
         tempfile.TemporaryDirectory() as folder,
         Simulator(Reply(pace=EVENTS_PER_SECOND)) as upstream,
         Simulator(Reply(body=BULK_STREAM)) as bulk_upstream,
+        serving_in_thread(GreedyUpstream) as greedy_upstream,
         cloud_gateway(
             Path(folder),
             at(upstream.url, "anthropic", name="native"),
             at(upstream.url, "bedrock-invoke", name="bedrock"),
             at(bulk_upstream.url, "anthropic", name="bulk"),
+            at(greedy_upstream.url, "anthropic", name="greedy"),
             **SETTINGS,
         ) as gateway,
     ):
-        soak = Soak(gateway, upstream, bulk_upstream)
+        soak = Soak(gateway, upstream, bulk_upstream, with_greedy=arguments.greedy)
         soak.run(arguments.seconds, arguments.seed)
         if (crash := gateway.log.find("Traceback")) >= 0:
             soak.problems.insert(0, f"the gateway logged: {gateway.log[max(crash - 300, 0) : crash + 5000]}")

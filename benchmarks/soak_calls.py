@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -41,6 +42,7 @@ class Call:
     id: str | None = None
     ending: str = "left"
     error: str = ""
+    seconds_to_headers: float | None = None
 
 
 def plan(seed, number):
@@ -81,11 +83,13 @@ class Caller:
         body = question(call.shape, f"{call.number} {call.fault}")
         body |= {"model": chance.choice(MODELS), "stream": call.stream}
         options = {"tailrace-recovery": chance.choice(MODES), "tailrace-resumable": str(call.resumable).lower()}
+        began = time.monotonic()
         with suppress(TimeoutError):
             async with (
                 asyncio.timeout(chance.uniform(0, 0.15) if call.reader == "leaves" else None),
                 self._session.post("/v1/messages", json=body, headers=self._headers | options) as response,
             ):
+                call.seconds_to_headers = time.monotonic() - began
                 call.id = response.headers["tailrace-request-id"]
                 if (received := await getattr(self, f"_{call.reader}")(response)) is not None:
                     call.ending = self._judge(response.status, received)

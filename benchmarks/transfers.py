@@ -49,9 +49,9 @@ def measure(name, upstream, transfer):
         seat = Seat(gateway)
         # This resets the peak.
         Path(f"/proc/{gateway.process.pid}/clear_refs").write_text("5")
-        memory, began = megabytes(gateway, "VmRSS"), time.perf_counter()
+        memory, began = megabytes(gateway.process, "VmRSS"), time.perf_counter()
         assert transfer(seat) == SIZE
-        rise = megabytes(gateway, "VmHWM") - memory
+        rise = megabytes(gateway.process, "VmHWM") - memory
         print(f"{name:28} {time.perf_counter() - began:7.1f} {rise:7.1f}", flush=True)
     return rise
 
