@@ -101,7 +101,8 @@ class Soak:
                 asyncio.run(self._make([plan(seed, number) for number in range(first, first + per_round)]))
             rests.append(self._at_rest(began))
             print(f"After round {len(rests)}: {rests[-1]}", flush=True)
-        if rests[-1].megabytes > rests[0].megabytes * (1 + MOST_GROWTH):
+        # The allocator keeps a varying part of what large bodies took. The memory cap is the check on those.
+        if not self._with_greedy and rests[-1].megabytes > rests[0].megabytes * (1 + MOST_GROWTH):
             self.problems.append(f"memory grew by more than {MOST_GROWTH:.0%} after the first round")
         print(f"CPU, with the callers and simulators: {(self._cpu_seconds() - cpu) / seconds:.0%} of a core")
         self._check_ledger()

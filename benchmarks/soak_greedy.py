@@ -14,8 +14,8 @@ from tests.support.frames import HELLO
 from tests.support.gateway.process import VERSION
 from tests.support.gateway.resumable import RESUMABLE, counting
 
-CAPS = {"max_connections": 600, "max_stored_size": "256MB"}
-SENDERS, FILLERS, MOST_CONNECTIONS = 10, 2, 800
+CAPS = {"max_connections": 600, "max_stored_size": "192MB"}
+SENDERS, FILLERS, MOST_CONNECTIONS = 8, 4, 900
 SECONDS_AFTER_REFUSAL = 0.2
 LONG_ANSWER = counting(400, "x" * 60_000)
 
@@ -73,7 +73,6 @@ class Greedy:
                     connection = held.enter_context(socket.create_connection((self._url.hostname, self._url.port)))
                     with suppress(ConnectionError):
                         connection.sendall(beginnings[number % len(beginnings)])
-                    done.wait(0.002)
                 done.wait(3)
 
 

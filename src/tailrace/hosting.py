@@ -7,7 +7,14 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from functools import partial
 from ipaddress import IPv6Address
 from typing import Any, TypeVar
@@ -26,7 +33,7 @@ else:
 
 _T = TypeVar("_T")
 _SECONDS_TO_FINISH = 2.0
-_BACKLOG = 2048
+_BACKLOG, _ACCEPTED_AT_ONCE = 2048, 16
 
 NewProtocol = Callable[[], asyncio.Protocol]
 Listen = Callable[[NewProtocol], AbstractAsyncContextManager[str]]
@@ -75,10 +82,31 @@ async def listening(
 
 @asynccontextmanager
 async def _listening_on(host: str, port: int, accept: NewProtocol) -> AsyncIterator[str]:
-    listener = await _listen(accept, host, port)
+    loop, sockets, opening = asyncio.get_running_loop(), list[socket.socket](), set[asyncio.Task[None]]()
+
+    async def open_connection(connection: socket.socket) -> None:
+        with suppress(OSError):
+            await loop.connect_accepted_socket(accept, connection)
+
+    def accept_those_behind() -> asyncio.Protocol:
+        # libuv accepts one connection in each turn of the loop, so on a busy node a burst would wait for seconds.
+        for one in sockets:
+            with suppress(OSError):
+                for _ in range(_ACCEPTED_AT_ONCE):
+                    opening.add(task := loop.create_task(open_connection(one.accept()[0])))
+                    task.add_done_callback(opening.discard)
+        return accept()
+
+    listener = await _listen(accept_those_behind, host, port)
     try:
+        if sys.platform != "win32":
+            sockets += (socket.socket(fileno=one.fileno()) for one in listener.sockets)
+        for one in sockets:
+            one.setblocking(False)
         yield url_of(listener.sockets[0].getsockname())
     finally:
+        while sockets:
+            sockets.pop().detach()
         listener.close()
 
 

@@ -1,11 +1,16 @@
+import asyncio
 import select
+import socket
 from contextlib import ExitStack, suppress
+from urllib.parse import urlsplit
 
 import anthropic
 import httpx2
 import psutil
 import pytest
+from aiohttp import web
 
+from tailrace.hosting import listening, new_event_loop
 from tailrace.simulator import Reply
 from tests.gateway.capacity.support import Crowded, answer_on, is_closed
 from tests.support.frames import HELLO
@@ -68,6 +73,21 @@ def test_idle_connections_make_way_and_a_running_stream_is_left_alone(node, upst
         assert node.modest.ask().record["outcome"] == "complete"
         upstream.release()
         assert running.finish().body == HELLO
+
+
+def test_a_burst_of_connections_is_accepted_in_a_few_turns_of_the_event_loop():
+    async def accepted_of(count):
+        accepted = []
+        async with listening(web.Application(), "127.0.0.1", 0, lambda server: accepted.append(1) or server()) as url:
+            with ExitStack() as stack:
+                for _ in range(count):
+                    stack.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
+                for _ in range(20):
+                    await asyncio.sleep(0)
+                return len(accepted)
+
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        assert runner.run(accepted_of(100)) == 100
 
 
 def test_unfinished_headers_cannot_fill_the_memory(node):

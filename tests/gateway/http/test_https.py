@@ -89,7 +89,7 @@ def test_a_replaced_certificate_serves_new_connections_and_leaves_open_ones(tmp_
 
     async def run():
         async with (
-            listening_with_limits(web.Application(), current, Capacity(current).connections) as url,
+            listening_with_limits(web.Application(), current, Capacity(current).connections, None) as url,
             httpx2.AsyncClient(verify=trusting(AUTHORITY)) as earlier,
             httpx2.AsyncClient(verify=trusting(renewed)) as later,
         ):

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import accumulate
 from typing import Any, Self
 
 import msgspec
@@ -26,7 +27,7 @@ from tailrace.gateway.streams.backend import (
 from tailrace.gateway.streams.numbering import events_after
 
 # Kept small, since live streams wait while a deletion holds the write lock.
-_DELETED_AT_ONCE = 20
+_DELETED_AT_ONCE, _BYTES_DELETED_AT_ONCE = 20, 4 * 1024 * 1024
 _KEPT = streams.c.deleted_at.is_(None)
 _RUNNING = _KEPT & streams.c.ended_at.is_(None)
 _CHOSEN = streams.c.id.in_(sa.bindparam("ids", expanding=True))
@@ -107,9 +108,15 @@ class SQLBackend:
 
     async def sweep(self) -> dict[int, int]:
         store, ended_by = self._store, datetime.now(UTC) - timedelta(seconds=self._retention())
-        due = sa.select(streams.c.number).where(_KEPT, streams.c.ended_at <= ended_by).limit(_DELETED_AT_ONCE)
-        while expired := await store.read(lambda connection: connection.scalars(due).all()):
-            await store.write(partial(_delete_events, expired))
+        due = (
+            sa.select(streams.c.number, streams.c.size)
+            .where(_KEPT, streams.c.ended_at <= ended_by)
+            .limit(_DELETED_AT_ONCE)
+        )
+        while expired := await store.read(lambda connection: connection.execute(due).all()):
+            totals = accumulate(size for _, size in expired)
+            count = max(sum(total <= _BYTES_DELETED_AT_ONCE for total in totals), 1)
+            await store.write(partial(_delete_events, [number for number, _ in expired[:count]]))
             store.needs_erasing = True
         await store.erase_deleted()
         sizes = await store.read(lambda connection: connection.execute(_ENDED_SIZES).all())
