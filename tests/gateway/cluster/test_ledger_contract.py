@@ -8,13 +8,11 @@ from decimal import Decimal
 
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from tailrace.config.values import DatabaseURL
 from tailrace.gateway.ledger.reads import MOST_READS
 from tailrace.gateway.store.database import Store
-from tailrace.gateway.store.tables import metadata, reads, requests, upstream_ids
+from tailrace.gateway.store.tables import reads, requests, upstream_ids
 from tailrace.simulator import Reply
 from tests.support.frames import HELLO, HELLO_CUT, STOP, end, error, start
 from tests.support.gateway.admin import Admin, costing
@@ -48,11 +46,6 @@ def totalled(admin):
             return not connection.scalar(sa.select(requests.c.id).where(~requests.c.totalled).limit(1))
 
     wait_until(done)
-
-
-def test_the_migrations_make_the_tables_that_the_code_uses(ledger):
-    with ledger.store.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
 def test_a_name_is_one_seat_however_many_make_it_at_once_and_lists_page_through_all(ledger):

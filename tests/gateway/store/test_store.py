@@ -10,6 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.migration import MigrationContext
 
+from tailrace.config.values import DatabaseURL
 from tailrace.gateway.ledger.totals import add_to_totals
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.tables import metadata
@@ -24,9 +25,36 @@ def migrate(connection, revision):
     command.upgrade(config, revision)
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses(tmp_path):
-    with Store(tmp_path) as store, store.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+def shape_of(connection):
+    """All that tells two databases apart, but for the order of their columns and their random ids."""
+
+    def plain(value):
+        if isinstance(value, dict):
+            return {name: plain(part) for name, part in value.items()}
+        is_unordered = isinstance(value, list) and dict in map(type, value)
+        return sorted(map(plain, value), key=str) if is_unordered else str(value)
+
+    tables = sa.inspect(connection)
+    parts = "columns", "pk_constraint", "foreign_keys", "indexes", "unique_constraints", "table_options"
+    shape = {}
+    for name in tables.get_table_names():
+        shape |= {(name, part): plain(getattr(tables, f"get_{part}")(name)) for part in parts}
+        shape[name, "rows"] = [list(map(len, row)) for row in connection.exec_driver_sql(f"SELECT * FROM {name}")]
+    return shape
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_the_migrations_make_the_same_tables_as_a_new_database_has(tmp_path, request, kind):
+    def new_store(name):
+        is_file = kind == "sqlite"
+        return Store(tmp_path / name, None if is_file else DatabaseURL(request.getfixturevalue(kind).new_database()))
+
+    old = new_store("old")
+    with old.database.opening(), old.migrating() as connection:
+        migrate(connection, "0001")
+    with old, old.reading() as migrated, new_store("new") as new, new.reading() as created:
+        assert compare_metadata(MigrationContext.configure(migrated), metadata) == []
+        assert shape_of(migrated) == shape_of(created)
 
 
 def test_a_budget_from_before_the_rules_stays_loose_and_any_later_one_is_strict(tmp_path):

@@ -58,6 +58,9 @@ def _regroup(table: str, groups: list[str]) -> None:
     _copy_totals(table, f"new_{table}", groups)
     op.drop_table(table)
     op.rename_table(f"new_{table}", table)
+    if op.get_bind().dialect.name == "postgresql":
+        for constraint in (f"{table}_pkey", f"{table}_seat_id_fkey"):
+            op.execute(f"ALTER TABLE {table} RENAME CONSTRAINT new_{constraint} TO {constraint}")
 
 
 def _add_team_totals() -> None:
