@@ -16,7 +16,7 @@ class LosingACancellation(Heartbeat):
             with suppress(asyncio.CancelledError):
                 await asyncio.Future()
 
-    async def _leave(self):
+    async def end(self, node):
         self.left = True
 
 

@@ -25,6 +25,8 @@ KEY_TYPES = {
     "idempotency:DIGEST": "string",
     "ended": "zset",
     "ended_size": "string",
+    "ended_of_seats": "zset",
+    "seat_sizes": "hash",
     "load:1": "hash",
     "spent:1:month:DAY": "string",
 }

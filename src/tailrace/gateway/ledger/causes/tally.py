@@ -76,7 +76,7 @@ class _Attempt(msgspec.Struct, gc=False):
     def usage(self) -> Usage:
         try:
             return msgspec.json.decode(self.reported_usage, type=Usage)
-        except msgspec.ValidationError:
+        except ValueError:
             return Usage()
 
     @property
@@ -131,7 +131,11 @@ class Tally:
 
     def _add_detail(self, seat: int, team: int, model: str | None, stored: str, batch: str | None) -> bool:
         """Return False, and add nothing, if the record does not say enough."""
-        attempts, answers = _read_attempts(stored), _answers_in(_read_batch(batch)) if batch else 1
+        try:
+            attempts, answers = _read_attempts(stored), _answers_in(_read_batch(batch)) if batch else 1
+        except (ValueError, RecursionError):
+            # An upstream's words can hold a lone surrogate, which msgspec refuses. That must not stop the totals.
+            return False
         if not (answers and attempts and attempts[0].retry_after and any(one.cost_lines for one in attempts)):
             return False
         first, lines, lost = _answer_among(attempts)
