@@ -24,11 +24,11 @@ import time
 from tailrace.cli import main
 from tailrace.gateway.accounts import authenticator
 
-def slowly(*arguments, look_up=authenticator._with_digest):
+def slowly(*arguments, look_up=authenticator._principal_of):
     time.sleep(0.04)
     return look_up(*arguments)
 
-authenticator._with_digest = slowly
+authenticator._principal_of = slowly
 main()
 """
 

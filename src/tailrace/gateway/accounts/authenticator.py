@@ -1,9 +1,10 @@
 """Finding the key or browser token that a request presents."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -19,21 +20,30 @@ from tailrace.protocol.message.api_error import APIError
 
 # For this long a revoked key, or a seat's old limits, can still apply.
 KEY_CACHE_SECONDS = 1.0
+_READ_AT_ONCE = 50
 _PAUSED = (
     "is paused, because its owner was signed out or the sign-on provider has not confirmed them lately. "
     "It works again once they sign in to the gateway's console."
 )
 
 
+class _Lookup(NamedTuple):
+    digest: str
+    is_token: bool
+    result: asyncio.Future[Principal | None]
+
+
 class Authenticator:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lookups: dict[str, asyncio.Task[Principal | None]] = {}
+        self._lookups: dict[str, asyncio.Future[Principal | None]] = {}
+        self._unread: list[_Lookup] = []
+        self._reading: asyncio.Task[None] | None = None
 
     async def check(self, presented: Iterable[str]) -> Principal:
         """Return who is calling, or raise a 401 that says what is wrong and never repeats a credential."""
         credential = _tailrace_credential_among(presented)
-        principal = await asyncio.shield(self._look_up(digest_of(credential)))
+        principal = await asyncio.shield(self._look_up(credential))
         if credential.startswith(TOKEN_PREFIX):
             if not (principal and principal.token):
                 raise _refusal("This gateway does not know that token. It may have expired long ago.")
@@ -74,23 +84,36 @@ class Authenticator:
         """Have a change to a key or a seat apply at once."""
         self._lookups.clear()
 
-    def _look_up(self, digest: str) -> asyncio.Task[Principal | None]:
-        if digest not in self._lookups:
-            self._lookups[digest] = asyncio.create_task(self._read(digest))
+    def _look_up(self, credential: str) -> asyncio.Future[Principal | None]:
+        if (digest := digest_of(credential)) not in self._lookups:
+            self._lookups[digest] = result = asyncio.Future[Principal | None]()
+            self._unread.append(_Lookup(digest, credential.startswith(TOKEN_PREFIX), result))
+            if not self._reading or self._reading.done():
+                self._reading = asyncio.create_task(self._read_unread())
         return self._lookups[digest]
 
-    async def _read(self, digest: str) -> Principal | None:
-        loop, principal = asyncio.get_running_loop(), None
-        expires_at = loop.time() + KEY_CACHE_SECONDS
-        try:
-            principal = await self._store.read(partial(_with_digest, digest))
-        finally:
-            # A miss is not cached, so strangers cannot fill the memory, and a new key works at once.
-            if principal:
-                loop.call_at(expires_at, self._lookups.pop, digest, None)
-            else:
-                self._lookups.pop(digest, None)
-        return principal
+    async def _read_unread(self) -> None:
+        """Lookups that wait together share a transaction, since thousands of readers may return at once."""
+        loop = asyncio.get_running_loop()
+        while lookups := self._unread[:_READ_AT_ONCE]:
+            expires_at = loop.time() + KEY_CACHE_SECONDS
+            try:
+                principals = await self._store.read(partial(_principals_of, lookups))
+            except Exception as error:
+                # All of them fail, so that their waits for a database that is down do not add up.
+                failed, self._unread = self._unread, []
+                for lookup in failed:
+                    self._lookups.pop(lookup.digest, None)
+                    lookup.result.set_exception(error)
+                return
+            del self._unread[: len(lookups)]
+            for lookup, principal in zip(lookups, principals, strict=True):
+                lookup.result.set_result(principal)
+                # A miss is not cached, so strangers cannot fill the memory, and a new key works at once.
+                if principal:
+                    loop.call_at(expires_at, self._lookups.pop, lookup.digest, None)
+                else:
+                    self._lookups.pop(lookup.digest, None)
 
 
 def check_login(login: Key) -> None:
@@ -101,16 +124,20 @@ def check_login(login: Key) -> None:
         raise _refusal(f"This login {_PAUSED}")
 
 
-def _with_digest(digest: str, connection: sa.Connection) -> Principal | None:
+def _principals_of(lookups: list[_Lookup], connection: sa.Connection) -> list[Principal | None]:
+    spending_of = cache(lambda seat_id: SeatSpending.of(connection, seat_with_id(connection, seat_id)))
+    return [_principal_of(lookup, spending_of, connection) for lookup in lookups]
+
+
+def _principal_of(
+    lookup: _Lookup, spending_of: Callable[[int], SeatSpending], connection: sa.Connection
+) -> Principal | None:
     token, until = None, None
-    if not (key := key_with_digest(connection, digest)):
-        if of_token := token_with_digest(connection, digest):
-            key, token = of_token
-        elif of_login := login_with_key(connection, digest):
-            key, until = of_login
-        else:
-            return None
-    return Principal(key, token, SeatSpending.of(connection, seat_with_id(connection, key.seat_id)), until)
+    if lookup.is_token:
+        key, token = token_with_digest(connection, lookup.digest) or (None, None)
+    elif not (key := key_with_digest(connection, lookup.digest)):
+        key, until = login_with_key(connection, lookup.digest) or (None, None)
+    return Principal(key, token, spending_of(key.seat_id), until) if key else None
 
 
 def _tailrace_credential_among(presented: Iterable[str]) -> str:
