@@ -16,7 +16,9 @@ from tailrace.simulator import Reply, Simulator
 from tests.gateway.store.saved import DATABASES, answer_to, gateway_at, restore
 from tests.support.gateway.console import Visitor
 from tests.support.gateway.process import QUESTION, VERSION
+from tests.support.gateway.provider import running_provider
 from tests.support.gateway.resumable import RESUMABLE, REWIND, path_of
+from tests.support.gateway.sign_on import Company
 from tests.support.programs import run_tailrace, wait_until
 
 TEXT = "One two three four five six, 放水路 🌊."
@@ -148,6 +150,27 @@ class History:
             self.keep(stream, key["key"])
             self.keep(f"{stream}?rewind=true", key["key"])
 
+    def organise(self):
+        self.admin("POST", "teams", {"name": "payments", "budget_usd": "500", "seat_budget_usd": "50"})
+        self.admin("PATCH", "budget", {"budget_usd": "5000", "budget_rule": "loose"})
+        self.admin("POST", "seats", {"name": "shop", "team": "payments", "end_user_budget_usd": "5"})
+        key = self.admin("POST", "keys", {"seat": "shop", "tags": "env=prod"})
+        for minute, customer in enumerate(["ana", "ana", "erased"]):
+            prompt = {"type": "text", "text": f"It is 9:0{minute}. {TEXT * 300}", "cache_control": {"type": "ephemeral"}}
+            turns = [*[*QUESTION["messages"], {"role": "assistant", "content": TEXT}] * minute, *QUESTION["messages"]]
+            self.ask(self.message(key, {"tailrace-end-user": customer}, system=[prompt], messages=turns))
+        self.admin("POST", "end-users/erase", {"end_user": "erased"})
+        for role in ({"role": "viewer", "expires_at": "90d"}, {"role": "team-lead", "team": "payments"}):
+            token = self.admin("POST", "tokens", role)["token"]
+            for path in ("seats/shop", "seats/web-app", "captures"):
+                self.keep(f"/tailrace/admin/{path}", token)
+        with running_provider() as provider, (company := Company(self.gateway, provider)).reloaded():
+            login = company.log_in(company.sign_in(provider.add("payments")))
+            self.keep("/v1/models", company.renew(login).json()["key"])
+        reports = (f"usage?seat=shop&by={by}" for by in ("team,end-user", "tag:env", "upstream,month"))
+        for path in ("teams", "people", "requests?seat=shop", "statement?format=json&team=payments", *reports):
+            self.keep(f"/tailrace/admin/{path}", self.admin_token)
+
     def crash(self, key):
         """Kill the gateway. Return a stream for the next to finish, of its own seat since its record will change."""
         responses, unfinished = [self.begin(self.message(key))], None
@@ -176,6 +199,8 @@ def main(source):
         with history.running(time.time() - 40 * DAY):
             history.add_old_requests()
         with history.running(time.time()):
+            if history.revision >= "0019":
+                history.organise()
             key, finished = history.use(history.manage())
             unfinished = history.crash(key)
         history.keep_reports(finished)

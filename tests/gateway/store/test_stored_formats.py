@@ -57,7 +57,7 @@ def test_valkey_holds_streams_requests_and_limits_as_released(tmp_path, upstream
             assert types == KEY_TYPES
 
             row = {name.decode(): value.decode() for name, value in server.hgetall(f"{prefix}stream:{ended}").items()}
-            fields = "claim idempotency epoch last_id size read_at node outcome ended_at"
+            fields = "claim idempotency epoch last_id size read_at node outcome ended_at notifying"
             assert (set(row), row["epoch"], row["outcome"]) == (set(fields.split()), "0", "complete")
             digests = dict.fromkeys(["token_digest", "user_digest", "idempotency_digest", "body_digest"], ANY)
             assert json.loads(row["claim"]) == {"id": ended, "seat_id": 1, **digests}
