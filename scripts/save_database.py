@@ -156,7 +156,11 @@ class History:
         self.admin("POST", "seats", {"name": "shop", "team": "payments", "end_user_budget_usd": "5"})
         key = self.admin("POST", "keys", {"seat": "shop", "tags": "env=prod"})
         for minute, customer in enumerate(["ana", "ana", "erased"]):
-            prompt = {"type": "text", "text": f"It is 9:0{minute}. {TEXT * 300}", "cache_control": {"type": "ephemeral"}}
+            prompt = {
+                "type": "text",
+                "text": f"It is 9:0{minute}. {TEXT * 300}",
+                "cache_control": {"type": "ephemeral"},
+            }
             turns = [*[*QUESTION["messages"], {"role": "assistant", "content": TEXT}] * minute, *QUESTION["messages"]]
             self.ask(self.message(key, {"tailrace-end-user": customer}, system=[prompt], messages=turns))
         self.admin("POST", "end-users/erase", {"end_user": "erased"})
@@ -165,8 +169,9 @@ class History:
             for path in ("seats/shop", "seats/web-app", "captures"):
                 self.keep(f"/tailrace/admin/{path}", token)
         with running_provider() as provider, (company := Company(self.gateway, provider)).reloaded():
-            login = company.log_in(company.sign_in(provider.add("payments")))
-            self.keep("/v1/models", company.renew(login).json()["key"])
+            login = company.log_in(company.sign_in(provider.account("payments")))
+            key = company.renew(login).json()
+            self.keep(f"/tailrace/v1/requests/{self.ask(self.message(key))}", key["key"])
         reports = (f"usage?seat=shop&by={by}" for by in ("team,end-user", "tag:env", "upstream,month"))
         for path in ("teams", "people", "requests?seat=shop", "statement?format=json&team=payments", *reports):
             self.keep(f"/tailrace/admin/{path}", self.admin_token)
