@@ -2,11 +2,9 @@
 
 import json as json_module
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 
 import msgspec
 
-from tailrace.billing.prices.money import for_people
 from tailrace.cli.options.data import DataOptions, given
 from tailrace.gateway.admin.reports import explanation_of
 from tailrace.gateway.ledger.causes.comparison import AvoidableMiss, Comparison, Period
@@ -25,7 +23,7 @@ def explain(
     json: bool = False,
     data: DataOptions = DataOptions(),
 ) -> None:
-    """Say why spending changed, by comparing a period with the one of equal length before it.
+    """Say why spending changed, by comparing a period with the one before it.
 
     Parameters
     ----------
@@ -51,6 +49,7 @@ def explain(
 
 
 def _lines(report: Comparison) -> Iterator[str]:
+    dollars = report.dollars
     yield report.summary
     yield f"This period is {_span(report.period)} UTC, and the earlier one is {_span(report.earlier_period)}."
     yield from report.notes
@@ -66,14 +65,14 @@ def _lines(report: Comparison) -> Iterator[str]:
     if report.end_users:
         yield from ("", "The end users whose spending changed most:")
         rows = [
-            (one.change_usd, f"{one.end_user}, from {_dollars(one.earlier_cost_usd)} to {_dollars(one.cost_usd)}")
+            (one.change_usd, f"{one.end_user}, from {dollars(one.earlier_cost_usd)} to {dollars(one.cost_usd)}")
             for one in report.end_users
         ]
         yield from _column(report, rows, 2)
-    if report.cache_misses:
+    if misses := report.misses_shown():
         yield from ("", "The costliest cache misses of this period that could have been avoided:")
-        for miss in report.cache_misses:
-            yield from _miss(miss)
+        for miss in misses:
+            yield from _miss(miss, dollars(miss.cost_usd))
 
 
 def _column(report: Comparison, rows: Sequence[tuple[str, str]], indent: int) -> Iterator[str]:
@@ -81,9 +80,9 @@ def _column(report: Comparison, rows: Sequence[tuple[str, str]], indent: int) ->
     return (f"{report.signed(amount):>{width}}  {words}" for amount, words in rows)
 
 
-def _miss(miss: AvoidableMiss) -> Iterator[str]:
+def _miss(miss: AvoidableMiss, cost: str) -> Iterator[str]:
     place, count = f" at {miss.at}" if miss.at else "", f"{miss.requests:,} request{'s' * (miss.requests != 1)}"
-    yield f"  {_dollars(miss.cost_usd)}  {_who(miss.seat, miss.team)}: {miss.reason}{place}, in {count}"
+    yield f"  {cost}  {_who(miss.seat, miss.team)}: {miss.reason}{place}, in {count}"
     yield f"    Fix: {miss.fix}"
     if miss.example:
         yield f"    Example: tailrace requests --id {miss.example}"
@@ -91,10 +90,6 @@ def _miss(miss: AvoidableMiss) -> Iterator[str]:
 
 def _who(seat: str, team: str | None, model: str | None = None) -> str:
     return seat + (f" (team {team})" if team else "") + (f", {model}" if model else "")
-
-
-def _dollars(amount: str) -> str:
-    return for_people(Decimal(amount))
 
 
 def _span(period: Period) -> str:

@@ -1,6 +1,7 @@
 """The command, the admin API and the console tell the same story."""
 
 import json
+import re
 from unittest.mock import ANY
 
 import pytest
@@ -69,8 +70,24 @@ def test_the_printed_amounts_add_up(admin, upstream):
     move_back(admin.gateway.home, send(seat := admin.seat(), upstream, using(fresh=333_333), using(OPUS)), days=10)
     send(seat, upstream, using(fresh=777_777, output=12_345), using(OPUS, speed="fast"), using(OPUS, read=0))
     lines = [line.split() for line in admin.gateway.run("explain", "--seat", seat.name).splitlines()]
+    assert lines[0][-1] == f"({lines[lines.index([]) + 1][0]})."
+    assert {len(cents) for cents in re.findall(r"\$\d+\.(\d+)", str(lines))} == {2}
     *causes, whole = (int(line[0].replace("$", "").replace(".", "")) for line in lines if 1 < len(line) < 4)
     assert (len(causes), sum(causes)) == (6, whole)
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "start", "notes"),
+    [
+        ("2025-03", "2025-03", "2025-02-01", ["Whole months are compared: 31 days with 28."]),
+        ("2025-01", "2025-03", "2024-10-01", ["Whole months are compared: 90 days with 92."]),
+        ("2025-01", "2025-01", "2024-12-01", []),
+        ("2025-03", "2025-03-30", "2025-01-30", []),
+    ],
+)
+def test_whole_months_are_compared_with_whole_months(admin, since, until, start, notes):
+    report = admin.get("explain", since=since, until=until)
+    assert (report["earlier_period"]["since"], report["notes"]) == (f"{start}T00:00:00Z", notes)
 
 
 @pytest.mark.parametrize(

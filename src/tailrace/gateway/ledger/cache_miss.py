@@ -35,7 +35,7 @@ _FIXES = {
     MissReason.MODEL_CHANGED: "Keep a conversation on one model, since each model has a cache of its own.",
     MissReason.SETTINGS_CHANGED: "Keep tool_choice, thinking, effort and speed the same throughout a conversation.",
     MissReason.UPSTREAM_CHANGED: "Find out why the first upstream failed, since each upstream has a cache of its own.",
-    MissReason.EXPIRED: 'Send the next request sooner, or ask for an hour with "ttl": "1h" in cache_control.',
+    MissReason.EXPIRED: 'If the pauses are under an hour, put "ttl": "1h" in cache_control. Its writes cost more.',
     MissReason.NOT_REQUESTED: "Put cache_control on the last block that repeats, and every 20 blocks of a turn.",
     MissReason.TOO_SHORT: "Put cache_control later if you can, since the model caches no prefix this short.",
     MissReason.UNKNOWN: "Ask for the API's own diagnostics, since the gateway saw nothing that explains this miss.",

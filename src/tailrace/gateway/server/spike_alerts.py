@@ -72,7 +72,7 @@ def _body(connection: sa.Connection, spike: Spike, now: datetime) -> dict[str, A
     (driver,) = main.drivers
     text = (
         f"Seat {seat.name} has spent {for_people(spike.spent)} today, and {for_people(spike.usual)} on a usual day. "
-        f"{main_cause_in_words(main.cause, Decimal(main.change_usd))} "
+        f"{main_cause_in_words(main.cause, report.signed(main.change_usd))} "
         f"{f'On {driver.model}' if driver.model else 'In all'}, {driver.detail}."
     )
     return {

@@ -11,7 +11,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from tailrace.billing.prices.money import EXACT, ZERO, exact, for_people, total
+from tailrace.billing.prices.money import EXACT, ZERO, exact, total
 from tailrace.gateway.ledger.cache_miss import MissReason
 from tailrace.gateway.ledger.causes.period import PeriodUse, SeatUse
 from tailrace.gateway.ledger.causes.split import Cause, Share, split
@@ -104,14 +104,20 @@ class Comparison(msgspec.Struct, frozen=True):
         )
         return [line for line in lines if line.drivers or amounts[line.cause]]
 
+    def misses_shown(self) -> list[AvoidableMiss]:
+        return [miss for miss in self.cache_misses if Decimal(miss.cost_usd).quantize(self._unit)]
+
+    def dollars(self, amount: str | Decimal) -> str:
+        """Every amount in a report has the same number of places, so that it reads the same wherever it stands."""
+        return f"${abs(Decimal(amount).quantize(self._unit)):,}"
+
     def signed(self, amount: str) -> str:
-        """Every change in a report has the same number of places, so that a column lines up."""
         shown = Decimal(amount).quantize(self._unit)
-        return f"{'-' if shown < 0 else '+' if shown else ''}${abs(shown):,}"
+        return f"{'-' if shown < 0 else '+' if shown else ''}{self.dollars(amount)}"
 
     @property
     def _unit(self) -> Decimal:
-        largest = max(abs(Decimal(line.change_usd)) for line in self.causes)
+        largest = max(abs(Decimal(line.change_usd)) for line in self.causes) or Decimal(self.period.cost_usd)
         return Decimal("0.01" if largest * 10 >= 1 else "0.0001" if largest * 1000 >= 1 else "0.000001")
 
 
@@ -119,17 +125,28 @@ def compare_with_period_before(connection: sa.Connection, selection: Selection, 
     """The selection has a start in the past. It may also have an end, a seat, a team and a scope."""
     assert selection.since
     since, until, notes = selection.since, min(selection.until or now, now), []
-    pruned, edges = pruned_before(connection), (since - (until - since), since, until)
+    pruned, edges = pruned_before(connection), (_start_before(since, until), since, until)
     if pruned and any(midnight_before(edge) < edge < pruned for edge in edges):
         since = midnight_before(since)
         until = max(midnight_before(until), since + DAY)
         notes.append("Whole days are compared, because only daily totals remain of the records that were pruned.")
-    earlier = replace(selection, since=since - (until - since), until=since)
+    earlier = replace(selection, since=(start := _start_before(since, until)), until=since)
+    if since - start != until - since:
+        notes.append(f"Whole months are compared: {(until - since).days} days with {(since - start).days}.")
     # With no end, today comes from its totals.
     later = replace(selection, since=since, until=None if until == now else until)
     report = compare(connection, earlier, later, until)
     end_users = None if selection.seat_id is None else _end_users(connection, earlier, later)
     return replace(report, end_users=end_users, notes=[*notes, *_notes(connection, report, selection.scope)])
+
+
+def _start_before(since: datetime, until: datetime) -> datetime:
+    """Whole months are compared with whole months, so that both totals are those of the statements."""
+    if not all(end == midnight_before(end) and end.day == 1 for end in (since, until)):
+        return since - (until - since)
+    first, after = (end.year * 12 + end.month - 1 for end in (since, until))
+    year, month = divmod(first - (after - first), 12)
+    return since.replace(year=year, month=month + 1)
 
 
 def compare(connection: sa.Connection, earlier: Selection, later: Selection, until: datetime) -> Comparison:
@@ -210,12 +227,12 @@ def _end_users(connection: sa.Connection, earlier: Selection, later: Selection) 
 def _summary(report: Comparison) -> str:
     change, now, then = map(Decimal, (report.change_usd, report.period.cost_usd, report.earlier_period.cost_usd))
     if not change:
-        return f"Spending stayed at {for_people(now)}." if now else "Nothing was spent in either period."
+        return f"Spending stayed at {report.dollars(now)}." if now else "Nothing was spent in either period."
     share = f" ({abs(change) / then:,.0%})" if abs(change) * 200 > then > 0 else ""
-    main = report.largest_first[0]
+    main, dollars = (report.rounded() or report.largest_first)[0], report.dollars
     return (
-        f"Spending {'rose' if change > 0 else 'fell'} by {for_people(abs(change))}{share}, from {for_people(then)} to "
-        f"{for_people(now)}. {main_cause_in_words(main.cause, Decimal(main.change_usd))}"
+        f"Spending {'rose' if change > 0 else 'fell'} by {dollars(change)}{share}, from {dollars(then)} to "
+        f"{dollars(now)}. {main_cause_in_words(main.cause, report.signed(main.change_usd))}"
     )
 
 
@@ -229,4 +246,4 @@ def _notes(connection: sa.Connection, report: Comparison, scope: Scope) -> Itera
         yield f"The first spending on record is on {first_day}, after the earlier period began."
     now, then = (Decimal(one.estimated_cost_usd) for one in (report.period, earlier))
     if now or then:
-        yield f"Estimates make up {for_people(now)} of this period, and {for_people(then)} of the earlier one."
+        yield f"Estimates make up {report.dollars(now)} of this period, and {report.dollars(then)} of the earlier one."

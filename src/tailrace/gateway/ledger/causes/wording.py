@@ -33,8 +33,8 @@ _MULTIPLIERS = {
 }
 
 
-def main_cause_in_words(cause: Cause, amount: Decimal) -> str:
-    return f"The main cause is {_IN_A_SENTENCE[cause]} ({'-' if amount < 0 else '+'}{for_people(abs(amount))})."
+def main_cause_in_words(cause: Cause, amount: str) -> str:
+    return f"The main cause is {_IN_A_SENTENCE[cause]} ({amount})."
 
 
 def what_changed(cause: Cause, model: str | None, before: SeatUse, after: SeatUse) -> str:
