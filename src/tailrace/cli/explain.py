@@ -81,7 +81,8 @@ def _column(report: Comparison, rows: Sequence[tuple[str, str]], indent: int) ->
 
 
 def _miss(miss: AvoidableMiss, cost: str) -> Iterator[str]:
-    place, count = f" at {miss.at}" if miss.at else "", f"{miss.requests:,} request{'s' * (miss.requests != 1)}"
+    place = f" at {miss.place}" if miss.place else ""
+    count = f"{miss.requests:,} request{'s' * (miss.requests != 1)}"
     yield f"  {cost}  {_who(miss.seat, miss.team)}: {miss.reason}{place}, in {count}"
     yield f"    Fix: {miss.fix}"
     if miss.example:

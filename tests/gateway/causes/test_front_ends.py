@@ -76,6 +76,15 @@ def test_the_printed_amounts_add_up(admin, upstream):
     assert (len(causes), sum(causes)) == (6, whole)
 
 
+def test_a_cause_that_is_larger_than_the_change_is_said_to_be_offset(admin, upstream):
+    move_back(admin.gateway.home, send(seat := admin.seat(), upstream, using(fresh=1, read=0, output=100_000)), days=10)
+    send(seat, upstream, *[using(fresh=1, read=0, output=75_000)] * 2)
+    assert admin.get("explain", seat=seat.name)["summary"] == (
+        "Spending rose by $0.50 (50%), from $1.00 to $1.50. "
+        "The main cause is the number of requests (+$1.00), which other causes partly offset."
+    )
+
+
 @pytest.mark.parametrize(
     ("since", "until", "start", "notes"),
     [

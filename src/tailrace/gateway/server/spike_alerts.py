@@ -15,7 +15,7 @@ from tailrace.gateway.accounts.limits import alerts
 from tailrace.gateway.accounts.seats import seat_with_id
 from tailrace.gateway.ledger.causes.comparison import compare
 from tailrace.gateway.ledger.causes.spikes import Spike, find_spikes
-from tailrace.gateway.ledger.causes.wording import main_cause_in_words
+from tailrace.gateway.ledger.causes.split import Cause
 from tailrace.gateway.ledger.reading.selection import DAY, Selection, midnight_before
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
@@ -70,10 +70,11 @@ def _body(connection: sa.Connection, spike: Spike, now: datetime) -> dict[str, A
     report = compare(connection, usual_day, today, now)
     main, miss = report.largest_first[0], next(iter(report.cache_misses), None)
     (driver,) = main.drivers
+    # The requests that are counted are those of all models.
+    where = f"On {driver.model}" if driver.model and main.cause is not Cause.REQUESTS else "In all"
     text = (
         f"Seat {seat.name} has spent {for_people(spike.spent)} today, and {for_people(spike.usual)} on a usual day. "
-        f"{main_cause_in_words(main.cause, report.signed(main.change_usd))} "
-        f"{f'On {driver.model}' if driver.model else 'In all'}, {driver.detail}."
+        f"{report.main_cause_in_words()} {where}, {driver.detail}."
     )
     return {
         "type": "spending_spike",

@@ -16,7 +16,7 @@ from tailrace.gateway.ledger.cache_miss import MissReason
 from tailrace.gateway.ledger.causes.period import PeriodUse, SeatUse
 from tailrace.gateway.ledger.causes.split import Cause, Share, split
 from tailrace.gateway.ledger.causes.tally import Tally
-from tailrace.gateway.ledger.causes.wording import main_cause_in_words, what_changed
+from tailrace.gateway.ledger.causes.wording import IN_A_SENTENCE, what_changed
 from tailrace.gateway.ledger.measures import sum_of
 from tailrace.gateway.ledger.reading.selection import DAY, Selection, midnight_before
 from tailrace.gateway.ledger.reading.sums import rows_to_sum
@@ -68,6 +68,11 @@ class AvoidableMiss(msgspec.Struct, frozen=True):
     example: str | None
     fix: str
 
+    @property
+    def place(self) -> str | None:
+        """`at`, if it says more than the reason does."""
+        return None if self.reason == f"{self.at}_changed" else self.at
+
 
 class Comparison(msgspec.Struct, frozen=True):
     summary: str
@@ -103,6 +108,12 @@ class Comparison(msgspec.Struct, frozen=True):
             for line in self.largest_first
         )
         return [line for line in lines if line.drivers or amounts[line.cause]]
+
+    def main_cause_in_words(self) -> str:
+        main = (self.rounded() or self.largest_first)[0]
+        is_offset = abs(Decimal(main.change_usd)) > abs(Decimal(self.change_usd).quantize(self._unit))
+        offset = ", which other causes partly offset" if is_offset else ""
+        return f"The main cause is {IN_A_SENTENCE[main.cause]} ({self.signed(main.change_usd)}){offset}."
 
     def misses_shown(self) -> list[AvoidableMiss]:
         return [miss for miss in self.cache_misses if Decimal(miss.cost_usd).quantize(self._unit)]
@@ -229,10 +240,9 @@ def _summary(report: Comparison) -> str:
     if not change:
         return f"Spending stayed at {report.dollars(now)}." if now else "Nothing was spent in either period."
     share = f" ({abs(change) / then:,.0%})" if abs(change) * 200 > then > 0 else ""
-    main, dollars = (report.rounded() or report.largest_first)[0], report.dollars
     return (
-        f"Spending {'rose' if change > 0 else 'fell'} by {dollars(change)}{share}, from {dollars(then)} to "
-        f"{dollars(now)}. {main_cause_in_words(main.cause, report.signed(main.change_usd))}"
+        f"Spending {'rose' if change > 0 else 'fell'} by {report.dollars(change)}{share}, "
+        f"from {report.dollars(then)} to {report.dollars(now)}. {report.main_cause_in_words()}"
     )
 
 

@@ -11,7 +11,7 @@ from tailrace.gateway.ledger.causes.split import Cause, ModelUse, models_of, pro
 from tailrace.gateway.ledger.causes.tally import LONG_PROMPT, OTHER_MODELS, RECOVERY, UNREPORTED
 
 TITLES = {cause: cause.replace("_", " ").capitalize() for cause in Cause}
-_IN_A_SENTENCE = {
+IN_A_SENTENCE = {
     Cause.REQUESTS: "the number of requests",
     Cause.ESTIMATES: "requests with no reported usage",
     Cause.MODEL_MIX: "the mix of models",
@@ -31,10 +31,6 @@ _MULTIPLIERS = {
     "regional": "at a regional endpoint",
     LONG_PROMPT: "at the long-prompt rate",
 }
-
-
-def main_cause_in_words(cause: Cause, amount: str) -> str:
-    return f"The main cause is {_IN_A_SENTENCE[cause]} ({amount})."
 
 
 def what_changed(cause: Cause, model: str | None, before: SeatUse, after: SeatUse) -> str:
