@@ -194,7 +194,7 @@ class Soak:
 
     def _check_greedy_records(self, records):
         outcomes = Counter(record["outcome"] for record in records)
-        complete = {record["id"] for record in records if record["outcome"] == "complete"}
+        complete = {record["id"] for record in records if record["outcome"] in OUTCOMES_OF_ENDING["complete"]}
         seen = {request_id for request_id, ending in self._greedy.endings if ending == "complete"}
         if outcomes["running"] or complete != seen:
             self.problems.append(f"the greedy seat saw {len(seen)} whole answers, but has the records {outcomes}")

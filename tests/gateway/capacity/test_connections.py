@@ -66,11 +66,14 @@ def test_idle_connections_make_way_and_a_running_stream_is_left_alone(node, upst
     upstream.queue(Reply(body=HELLO, fault="stall@3"))
     before = node.metric("closed_idle_connections_total")
     with ExitStack() as stack, node.modest.open() as running:
+        between_requests = stack.enter_context(node.begin(node.modest, {"content-length": 0}))
+        assert answer_on(between_requests)[0] == 400
         for _ in range(120):
             stack.enter_context(node.connect()).sendall(sends)
         assert on_a_new_connection(node, "/readyz") == on_a_new_connection(node, "/metrics", node.admin.headers) == 200
         assert node.metric("connections") <= 50 < node.metric("closed_idle_connections_total") - before
         assert node.modest.ask().record["outcome"] == "complete"
+        assert select.select([between_requests], [], [], 0)[0] == []
         upstream.release()
         assert running.finish().body == HELLO
 

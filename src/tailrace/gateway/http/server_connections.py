@@ -148,7 +148,7 @@ class _GuardedConnection(asyncio.Protocol):
 
     def request_began(self, body: StreamReader) -> None:
         self._in_route, self._latest_body, self._checks_awaiting_headers = True, body, None
-        self._transport.counted.rest()
+        self._transport.counted.note_request()
 
     def request_ended(self) -> None:
         self._in_route = False
