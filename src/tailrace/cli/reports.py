@@ -196,7 +196,7 @@ def prune(*, before: str, data: DataOptions = DataOptions()) -> None:
     )
     if names := pruned.dropped_tags:
         more = f" and {len(names) - _TAGS_NAMED:,} more" if len(names) > _TAGS_NAMED else ""
-        note(f"Tags with too many values to stay in those days' totals: {', '.join(names[:_TAGS_NAMED])}{more}.")
+        note(f"Those days lose these tags, which had too many values: {', '.join(names[:_TAGS_NAMED])}{more}.")
 
 
 def _for_table(record: Record) -> Row:

@@ -211,6 +211,7 @@ def test_reports_add_up_before_and_after_totalling_rewriting_pruning_and_erasing
     def check(*, pruned=False):
         groupings = [
             *([name] for name in GROUPS),
+            ["end_user", "model"],
             *(chance.sample(GROUPS, 2 + n % 3) for n in range(QUERIES - len(GROUPS))),
         ]
         with store.reading() as connection:
@@ -306,3 +307,19 @@ def test_a_tag_that_differs_in_every_request_is_not_kept_in_the_totals_of_pruned
         assert (kept[0][1, START.date()] <= 4, kept[0][1, PRUNED.date()], kept[0][2, START.date()]) == (True, 30, 4)
         assert (dropped > [], "env" in dropped) == (True, False)
         assert prune(store, "tests", {"before": f"{PRUNED:%Y-%m-%d}"}).dropped_tags == []
+
+
+def test_a_request_that_an_older_node_is_running_gets_its_upstream_only_once_it_has_ended(tmp_path):
+    def as_an_older_node(**columns):
+        with store.writing() as connection:
+            connection.execute(requests.update().values(**columns))
+        asyncio.run(OldRecords(store).fill_some())
+
+    with Store(tmp_path) as store:
+        with store.writing() as connection:
+            key = create_key(AdminTransaction("tests", connection), {"seat": "seat 1"})
+            record = replace(made_up(random.Random(1), 1, [key]), attempts=[last := attempt(random.Random(1))])
+            write_rows(rows := rows_of([record]), connection)
+        as_an_older_node(running_on="older", attempts=[], upstream=None)
+        as_an_older_node(running_on=None, attempts=rows[0]["attempts"])
+        assert [row["upstream"] for row in report(store, "upstream")] == [last.upstream]

@@ -13,7 +13,8 @@ from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.tables import requests
 
 _AT_ONCE = 500
-_WITHOUT_UPSTREAM = requests.c.upstream.is_(None)
+# An older node that is still running a request would not correct the upstream of its first attempts.
+_WITHOUT_UPSTREAM = requests.c.upstream.is_(None) & requests.c.running_on.is_(None)
 
 
 class OldRecords:
