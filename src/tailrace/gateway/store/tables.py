@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tailrace.protocol.message.usage import Tokens
 
-REVISION = "0020"
+REVISION = "0021"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """These columns hold exact decimals as text. They are null in a record from before requests were priced."""
@@ -262,6 +262,15 @@ miss_totals = _counts_and_costs(
 
 prunings = sa.Table("prunings", metadata, sa.Column("before", UTCDateTime, nullable=False))
 
+pruning_claim = sa.Table(
+    "pruning_claim",
+    metadata,
+    sa.Column("before", UTCDateTime, nullable=False),
+    sa.Column("holder", sa.Text, nullable=False),
+    sa.Column("held_until", UTCDateTime),
+)
+"""Its one row says which node is pruning for `record_retention`. `held_until` is null once that node has finished."""
+
 alerts = sa.Table(
     "alerts",
     metadata,
@@ -269,6 +278,7 @@ alerts = sa.Table(
     sa.Column("body", sa.JSON, nullable=False),
     sa.Column("tries", sa.Integer, nullable=False),
     sa.Column("due_at", UTCDateTime, index=True),
+    sa.Column("created_at", UTCDateTime),
 )
 
 admin_tokens = sa.Table(
@@ -371,7 +381,8 @@ tokens = sa.Table(
 streams = sa.Table(
     "streams",
     metadata,
-    sa.Column("number", sa.Integer, primary_key=True),
+    # SQLite numbers rows only in a column that is declared INTEGER, which has 64 bits there.
+    sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("seat_id", sa.ForeignKey("seats.id"), nullable=False),
     sa.Column("token_digest", sa.Text),
@@ -389,6 +400,7 @@ streams = sa.Table(
     sa.Column("read_at", UTCDateTime),
     sa.Column("rewind", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index("ix_streams_kept", "ended_at", **_only_where("deleted_at IS NULL")),
+    sa.Index("ix_streams_expired", "deleted_at", **_only_where("deleted_at IS NOT NULL")),
 )
 
 # This is a separate table, since a stream's own row is rewritten with each batch.

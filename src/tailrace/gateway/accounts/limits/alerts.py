@@ -50,8 +50,9 @@ def store(connection: sa.Connection, body: dict[str, Any], *, deliver: bool = Tr
     """Return whether it is new."""
     # Slack shows this field, and would act on `<!channel>`.
     escaped = body | {"text": html.escape(body["text"], quote=False)}
+    now = datetime.now(UTC)
     new = insert_into(alerts, connection.dialect.name).values(
-        id=body["id"], body=escaped, tries=0, due_at=datetime.now(UTC) if deliver else None
+        id=body["id"], body=escaped, tries=0, due_at=now if deliver else None, created_at=now
     )
     return connection.scalar(new.on_conflict_do_nothing().returning(alerts.c.id)) is not None
 
