@@ -6,6 +6,7 @@ import time
 from functools import cached_property
 from typing import Any
 
+import stringzilla
 from msgspec.structs import replace
 
 from tailrace.billing.prices.billable import ADVISOR, Billable
@@ -30,8 +31,8 @@ _ATTACHMENT = re.compile(rb'"data": ?"(?:[A-Za-z0-9+/]|\\/|\\u002[Bb]){64}[^"]*+
 @remembered
 def text_and_attachments(body: RequestBody) -> tuple[int, int]:
     """The request's bytes of text, and its number of attachments."""
-    # `find` gets through a body with no attachment several times as fast as the pattern does.
-    first = body.data.find(b'"data":')
+    # `find` gets through a body with no attachment many times as fast as the pattern does.
+    first = stringzilla.find(body.data, b'"data":')
     sizes = [] if first < 0 else [one.end() - one.start() for one in _ATTACHMENT.finditer(body.data, first)]
     return len(body.data) - sum(sizes), len(sizes)
 

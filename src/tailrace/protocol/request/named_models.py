@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.protocol.message.api_error import APIError
-from tailrace.protocol.request.body import ESCAPED_LETTER, Pairs, RequestBody, remembered
+from tailrace.protocol.request.body import Pairs, RequestBody, has_escaped_letter, remembered
 from tailrace.protocol.wire.raw_json import with_items, with_members
 from tailrace.protocol.wire.strict_json import dumps, loads
 
@@ -82,8 +82,7 @@ def _with_parts(value: bytes, change: Callable[[str, bytes], bytes]) -> bytes:
 
 
 def _may_hold_advisor(data: bytes) -> bool:
-    # One pattern for both would take ten times as long, because it would have no fixed prefix.
-    return _START_OF_ADVISOR in data or ESCAPED_LETTER.search(data) is not None
+    return _START_OF_ADVISOR in data or has_escaped_letter(data)
 
 
 def _advisors_among(pairs: Pairs) -> tuple[str, ...]:
