@@ -11,6 +11,7 @@ from tailrace.client.options import RecoveryOptions
 from tailrace.client.transport.transports import TransportOptions
 from tailrace.config.upstream import UpstreamSettings
 from tailrace.gateway.settings.schema import Settings
+from tailrace.gateway.store.tables import metadata
 from tests.docs.pages import code_in, first_column, inline, rows, section
 from tests.support.gateway.served import routes_and_metrics
 from tests.support.outside.node import STATIC, served_client
@@ -103,3 +104,8 @@ def test_every_javascript_export_is_listed():
 def test_the_guide_has_every_event_and_delta(anchor, family):
     known = {kind.__struct_config__.tag for kind in get_args(family) if not kind.__name__.startswith("Unknown")}
     assert first_column(f"docs/explanation/the-stream.md#{anchor}") == known
+
+
+def test_the_manual_says_how_long_each_table_is_kept():
+    listed = [name for row in rows("docs/reference/retention.md#what-is-kept") for name in code_in(row[1:2])]
+    assert sorted(listed) == sorted(metadata.tables)

@@ -23,6 +23,7 @@ _SECONDS_IN = {
 _DURATION = re.compile(
     rf"(?P<future>in\s+)?(?P<number>{NUMBER})\s*(?P<unit>[a-z]*)(?P<past>\s+ago)?", re.ASCII | re.IGNORECASE
 )
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 # This is further than any date, and still fits in a timedelta.
 _MOST_SECONDS = 10.0**13
 
@@ -40,7 +41,8 @@ class Duration(NamedTuple):
 def read_duration(value: object, *, default_unit: str = "", irreversible: bool = False) -> Duration | None:
     """Return None if the value is not a duration, and raise ValueError if it is an ambiguous one.
 
-    A bare number needs a `default_unit`. Where a mistake would be `irreversible`, "m" is not taken for minutes.
+    A bare number needs a `default_unit`. Where a mistake would be `irreversible`, "m" is not taken for minutes,
+    nor "1.095" for a fraction.
     """
     # Word processors put a no-break space between a number and its unit.
     if not (parts := _DURATION.fullmatch(text := " ".join(str(value).split()))):
@@ -50,6 +52,8 @@ def read_duration(value: object, *, default_unit: str = "", irreversible: bool =
         return None
     if unit == "M" or (unit == "m" and irreversible):
         raise ValueError(f"{text[:100]!r} could be minutes or months; write {number[:20]}min or {number[:20]}mo")
+    if irreversible and _MAYBE_THOUSANDS.fullmatch(number):
+        raise ValueError(f"the point in {text[:100]!r} could mark thousands; leave it out, or write fewer decimals")
     if parts["future"] and parts["past"]:
         raise ValueError(f"{text[:100]!r} could be in the future or in the past; leave out 'in' or 'ago'")
     seconds = min(float(number.replace("_", "")) * _SECONDS_IN[unit.lower()], _MOST_SECONDS)

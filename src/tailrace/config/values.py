@@ -36,6 +36,18 @@ class Seconds(float):
         return cls(seconds)
 
 
+class Retention(float):
+    """The seconds after which something is deleted for good, so nothing about the value is guessed."""
+
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        if not (duration := read_duration(value, irreversible=True)) or duration.direction:
+            raise ValueError("expected a length of time with its unit, such as '90d' or '13mo', or 'off' to keep all")
+        if not 7 <= duration.length.days <= 100 * 365:
+            raise ValueError("expected a time from 7 days to 100 years, since what is older is deleted for good")
+        return cls(duration.seconds)
+
+
 class Size(int):
     _MOST_GB = 2
 

@@ -24,6 +24,10 @@ class OldRecords:
         self._store = store
         self._up_to: datetime | None = datetime.now(UTC)
 
+    @property
+    def are_filled(self) -> bool:
+        return self._up_to is None
+
     async def fill_some(self) -> None:
         if self._up_to:
             if found := await self._store.report(partial(_newest, self._up_to)):

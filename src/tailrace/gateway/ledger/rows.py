@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tailrace.gateway.ledger.totals import RECORDS_AT_ONCE, UNTOTALLED, take_out_of_totals
+from tailrace.gateway.ledger.totals import UNTOTALLED, take_out_of_totals
 from tailrace.gateway.ledger.upstream_ids import unindex_upstream_ids
 from tailrace.gateway.store.dialects import insert_into
 from tailrace.gateway.store.prepared import PreparedStatement
@@ -70,10 +70,11 @@ def pruned_before(connection: sa.Connection) -> datetime | None:
     return latest
 
 
-def delete_some_records(connection: sa.Connection, midnight: datetime) -> int:
+def delete_some_records(connection: sa.Connection, midnight: datetime, limit: int) -> int:
     """Prune some records from before that midnight, and return how many. What they added to the totals stays."""
-    old = sa.select(requests.c.id).where(requests.c.totalled, requests.c.created_at < midnight).limit(RECORDS_AT_ONCE)
+    old = sa.select(requests.c.id).where(requests.c.totalled, requests.c.created_at < midnight).limit(limit)
     deleted = _delete(connection, connection.scalars(old).all())
     if deleted and not ((earlier := pruned_before(connection)) and earlier >= midnight):
+        connection.execute(prunings.delete())
         connection.execute(prunings.insert().values(before=midnight))
     return deleted

@@ -14,6 +14,7 @@ from tailrace.config.proxies import proxy_for
 from tailrace.gateway.accounts.limits import alerts
 from tailrace.gateway.accounts.limits.cluster import SECONDS_BETWEEN_REPORTS, ClusterLimits
 from tailrace.gateway.accounts.seats import has_several_seats
+from tailrace.gateway.admin.maintenance.retention import SECONDS_BETWEEN_CLEANUPS, RecordRetention, delete_old_rows
 from tailrace.gateway.capacity.node import Capacity
 from tailrace.gateway.captures.store import CaptureStore
 from tailrace.gateway.ledger.old_records import OldRecords
@@ -23,6 +24,7 @@ from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.streams.log import StreamLog
+from tailrace.gateway.telemetry.logs import log_for_operator
 from tailrace.gateway.telemetry.metrics import Metrics
 
 _SECONDS_TO_FINISH = 2
@@ -47,7 +49,10 @@ def storage_jobs(
     spikes = SpikeAlerts(store, configuration, metrics)
     yield Job(partial(_update_totals, store, configuration, spikes))
     yield Job(spikes.check, lambda: SECONDS_BETWEEN_CHECKS)
-    yield Job(OldRecords(store).fill_some)
+    old_records = OldRecords(store)
+    yield Job(old_records.fill_some)
+    yield Job(RecordRetention(store, configuration, old_records, log_for_operator).prune_some)
+    yield Job(partial(delete_old_rows, store), lambda: SECONDS_BETWEEN_CLEANUPS)
     yield Job(captures.delete_expired)
     yield Job(streams.delete_expired, streams.sweep_interval)
     yield Job(partial(_deliver_alert, store, configuration))

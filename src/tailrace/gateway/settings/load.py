@@ -154,6 +154,8 @@ def _normalised(name: str, value: Any) -> Any:
                     raise ValueError("expected text or json")
             case "refuse_unknown_seats" | "void_thinking" | "decline_threads" | "sso_trust_names", _:
                 return read_switch(value)
+            case "record_retention", _ if str(value).strip().lower() in ("off", "false", "forever", "unlimited"):
+                return None
             case "repeatable_tools", _:
                 return read_repeatable_tools(value)
             case "prefill_models" | "allowed_origins" | "sso_scopes", str():

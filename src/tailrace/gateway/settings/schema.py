@@ -22,6 +22,7 @@ from tailrace.config.values import (
     Multiplier,
     PathPrefix,
     RedisURL,
+    Retention,
     Seconds,
     Size,
     WebhookURL,
@@ -92,6 +93,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     lease_timeout: Seconds = Seconds(10)
     max_stream_size: Size = Size(64 * 1024 * 1024)
     max_stored_size: DiskSize = DiskSize(2**30)
+    record_retention: Retention | None = None
     capture_retention: Seconds = Seconds(3 * 86400)
     max_capture_size: Size = Size(4 * 1024 * 1024)
     max_captures_size: DiskSize = DiskSize(256 * 1024 * 1024)

@@ -61,7 +61,9 @@ class Checks:
             self._count("accepted" if await check.is_accepted() else "refused")
         except (ProviderFailed, BadInput) as failure:
             self._count("failed")
-            if self._quiet_until.get(problem := str(failure), 0) < monotonic():
+            # The provider's words may be new each time.
+            self._quiet_until = {said: until for said, until in self._quiet_until.items() if until > monotonic()}
+            if (problem := str(failure)) not in self._quiet_until:
                 self._quiet_until[problem] = monotonic() + _SECONDS_BETWEEN_WARNINGS
                 _log.warning("people lose access if they cannot be checked within sso_access_timeout: %s", problem)
             await check.put_off(problem)

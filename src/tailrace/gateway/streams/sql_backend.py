@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from tailrace.gateway.capacity.parsing_process import LARGE_BODY
 from tailrace.gateway.store.database import ReadQueue, Store
 from tailrace.gateway.store.errors import StoreError
+from tailrace.gateway.store.old_rows import OldRows
 from tailrace.gateway.store.tables import batches, stream_requests, streams
 from tailrace.gateway.streams.backend import (
     IDEMPOTENCY_LIFETIME,
@@ -132,11 +133,12 @@ class SQLBackend:
         return await self._store.read(lambda connection: set(connection.scalars(query)), self._reads)
 
 
-def delete_some_streams(connection: sa.Connection, ended_by: datetime, limit: int) -> int:
-    """Delete rows of streams whose events and idempotency key have both expired, and return how many."""
-    ended_by = min(ended_by, datetime.now(UTC) - IDEMPOTENCY_LIFETIME)
-    old = sa.select(streams.c.number).where(~_KEPT, streams.c.ended_at < ended_by).limit(limit)
-    return connection.execute(streams.delete().where(streams.c.number.in_(old))).rowcount
+def streams_expired_before(moment: datetime) -> OldRows:
+    """Return the rows of streams whose events were deleted before then, and whose idempotency key is free."""
+    expired = streams.c.deleted_at < min(moment, datetime.now(UTC) - IDEMPOTENCY_LIFETIME)
+    # SQLite would give the highest number out again, and a stalled reader would then get another stream's events.
+    highest = sa.select(sa.func.max(streams.alias().c.number)).scalar_subquery()
+    return OldRows(streams.c.number, expired & (streams.c.number != highest))
 
 
 def _create(identity: StreamIdentity, node: str, request: bytes | None, connection: sa.Connection) -> StreamRow | None:

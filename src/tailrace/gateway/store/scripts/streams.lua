@@ -198,7 +198,13 @@ function api.running_on(node)
 end
 
 function api.take(id, from, to, lease_seconds)
-  if call('SREM', key('running', from), id) == 0 or call('EXISTS', key('stream', id)) == 0 then
+  if call('SREM', key('running', from), id) == 0 then
+    return false
+  end
+  if call('EXISTS', key('stream', id)) == 0 then
+    -- The server has evicted the stream. Its other keys would never expire, since it will never end.
+    stop_running(from, id)
+    call('DEL', key('events', id))
     return false
   end
   run_on(to, lease_seconds, id)
