@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from tailrace.gateway.ledger.causes.daily_totals import add_items_and_misses
 from tailrace.gateway.ledger.measures import GROUPS, MEASURES, records_as_totals, sum_of
 from tailrace.gateway.ledger.upstream_ids import index_upstream_ids
-from tailrace.gateway.store.dialects import AddedDollars, SumOfDollars, insert_into
+from tailrace.gateway.store.dialects import AddedDollars, SumOfDollars, in_list, insert_into
 from tailrace.gateway.store.tables import COSTS, TOTALS, open_batches, requests
 from tailrace.protocol.message.usage import Tokens
 
@@ -141,5 +141,5 @@ def _merging(table: sa.Table, dialect: str, rows: sa.Select[*tuple[Any, ...]]) -
 
 
 _DUE = sa.select(requests.c.id).where(UNTOTALLED, _SETTLED)
-_CHOSEN = requests.c.id.in_(sa.bindparam("ids", expanding=True))
+_CHOSEN = in_list(requests.c.id, "ids")
 _MARK = requests.update().where(_CHOSEN).values(totalled=True).returning(requests.c.seat_id, requests.c.team_id)

@@ -1,4 +1,4 @@
-"""The SQL that differs between SQLite and PostgreSQL: sums of money, reading tags, and `INSERT … ON CONFLICT`."""
+"""The SQL that differs between SQLite and PostgreSQL: sums of money, tags, long lists and `INSERT … ON CONFLICT`."""
 
 import sqlite3
 from importlib import import_module
@@ -51,6 +51,19 @@ class AddedDollars(_Spelled):
         "sqlite": "add_dollars({0}, {1})",
         "postgresql": "coalesce(trim_scale(({0})::numeric + ({1})::numeric)::text, {0}, {1})",
     }
+
+
+class _Items(_Spelled):
+    inherit_cache = True
+    spelling: ClassVar = {
+        "sqlite": "(SELECT value FROM json_each({0}))",
+        "postgresql": "(SELECT json_array_elements_text({0}))",
+    }
+
+
+def in_list(column: sa.ColumnElement[str], parameter: str) -> sa.ColumnElement[bool]:
+    """Like `in_`, but the list is one parameter, so the statement is not built and parsed anew for each length."""
+    return column.bool_op("IN")(_Items(sa.bindparam(parameter, type_=sa.JSON)))
 
 
 @compiles(_Spelled)

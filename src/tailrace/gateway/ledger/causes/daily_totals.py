@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from tailrace.billing.prices.money import EXACT, ZERO, exact
 from tailrace.gateway.ledger.causes.tally import RECORDS, Item, Tally
 from tailrace.gateway.ledger.measures import GROUPS
-from tailrace.gateway.store.dialects import AddedDollars, insert_into
+from tailrace.gateway.store.dialects import AddedDollars, in_list, insert_into
 from tailrace.gateway.store.tables import item_totals, miss_totals, requests
 
-_CHOSEN = RECORDS.add_columns(GROUPS["day"]).where(requests.c.id.in_(sa.bindparam("ids", expanding=True)))
+_CHOSEN = RECORDS.add_columns(GROUPS["day"]).where(in_list(requests.c.id, "ids"))
 
 
 def add_items_and_misses(connection: sa.Connection, request_ids: Sequence[str], sign: int) -> None:
