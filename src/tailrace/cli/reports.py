@@ -60,7 +60,6 @@ class Filters:
         return given(**asdict(self))
 
 
-_TAGS_NAMED = 10
 _NO_FILTERS = Filters()
 
 
@@ -194,9 +193,8 @@ def prune(*, before: str, data: DataOptions = DataOptions()) -> None:
     note(
         f"Records from before {pruned.before:%Y-%m-%d} that were deleted: {pruned.records:,}. The totals are unchanged."
     )
-    if names := pruned.dropped_tags:
-        more = f" and {len(names) - _TAGS_NAMED:,} more" if len(names) > _TAGS_NAMED else ""
-        note(f"Those days lose these tags, which had too many values: {', '.join(names[:_TAGS_NAMED])}{more}.")
+    if pruned.dropped_tags:
+        note(pruned.dropped_tags_in_words())
 
 
 def _for_table(record: Record) -> Row:

@@ -17,12 +17,19 @@ from tailrace.gateway.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WR
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.streams.sql_backend import streams_expired_before
 
+_TAGS_NAMED = 10
+
 
 class Pruned(msgspec.Struct):
     before: datetime
     records: int = 0
     dropped_tags: list[str] = []
     """The tags that had too many values to stay in the totals of some seat's day."""
+
+    def dropped_tags_in_words(self) -> str:
+        names = self.dropped_tags
+        more = f" and {len(names) - _TAGS_NAMED:,} more" if len(names) > _TAGS_NAMED else ""
+        return f"Those days lose these tags, which had too many values: {', '.join(names[:_TAGS_NAMED])}{more}."
 
 
 def prune(store: Store, actor: str, given: Given) -> Pruned:

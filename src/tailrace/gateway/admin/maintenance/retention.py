@@ -66,8 +66,8 @@ class RecordRetention:
         await self._store.write(self._release)
         if pruned.records:
             self._log(f"record_retention deleted {pruned.records:,} records from before {before:%Y-%m-%d}.")
-        if names := pruned.dropped_tags:
-            self._log(f"These tags had too many values to stay in the totals of pruned days: {', '.join(names)}.")
+        if pruned.dropped_tags:
+            self._log(pruned.dropped_tags_in_words())
         return False
 
     def _first_day_to_keep(self) -> datetime | None:
