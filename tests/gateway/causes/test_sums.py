@@ -146,5 +146,8 @@ def test_what_an_earlier_version_recorded_has_a_cause_only_if_its_records_say_en
             first = connection.scalar(sa.select(sa.func.min(requests.c.created_at)))
         migrated = amounts(explain(store, since=f"{first:%Y-%m-%d}"))
         assert (sum(migrated.values()), "no_detail" in migrated) == (spent, True)
+        with store.writing() as connection:
+            # A gateway ends the requests that were running when the last one was killed.
+            connection.execute(requests.update().values(running_on=None))
         asyncio.run(OldRecords(store).fill_some())
         assert amounts(explain(store, since=f"{first:%Y-%m-%d}")) == {cause: spent}
