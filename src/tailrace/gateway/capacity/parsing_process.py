@@ -6,6 +6,7 @@ A thread would not do, because a JSON parser or a search keeps the interpreter's
 
 import asyncio
 import logging
+import os
 import pickle
 import subprocess
 import sys
@@ -20,6 +21,9 @@ LARGE_BODY = 2 * 1024 * 1024
 
 _T = TypeVar("_T")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import answer_calls; answer_calls()"
+# The child gets only what Python needs to start, since any other variable may hold a secret.
+_SYSTEM_VARIABLES = ("PATH", "HOME", "SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+_VARIABLES = (*_SYSTEM_VARIABLES, "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX")
 
 _log = logging.getLogger("tailrace.gateway")
 
@@ -36,12 +40,16 @@ class ParsingProcess:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        # The thread may be waiting for a child that is stuck.
+        if process := self._process:
+            process.kill()
         await asyncio.get_running_loop().run_in_executor(self._thread, self._stop)
         self._thread.shutdown(wait=False)
 
     async def call(self, seat_id: int, size: int, function: Callable[..., _T], *arguments: Any) -> _T:
         """Call a function that only computes, on a body of that size. Seats take turns, however many each has."""
-        if size <= LARGE_BODY:
+        # A frozen application's executable is not Python, and would start the application again.
+        if size <= LARGE_BODY or getattr(sys, "frozen", False):
             return function(*arguments)
         async with self._turns[seat_id]:
             outcome = await asyncio.get_running_loop().run_in_executor(self._thread, self._call, function, arguments)
@@ -55,22 +63,17 @@ class ParsingProcess:
         try:
             if not self._process or self._process.poll() is not None:
                 self._stop()
-                # In a session of its own, it does not get the terminal's Ctrl-C.
-                command, pipe = [sys.executable, "-c", _START, *sys.path], subprocess.PIPE
-                self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+                self._process = _start_child()
             calls, results = self._process.stdin, self._process.stdout
             assert calls
             assert results
             pickle.dump((function, arguments), calls, protocol=5)
             calls.flush()
             return [_ResultReader(results, arguments).load()]
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
+        except Exception as error:
+            # Stray output can make pickle raise nearly anything. The function's own errors come as results.
             _log.warning("the process that parses large bodies has failed: %s", type(error).__name__)
             self._stop()
-        except BaseException:
-            # Half of a call may be in the pipe.
-            self._stop()
-            raise
         return [_outcome_of(function, arguments)]
 
     def _stop(self) -> None:
@@ -79,6 +82,13 @@ class ParsingProcess:
             process.kill()
             with suppress(OSError):
                 process.__exit__(None, None, None)
+
+
+def _start_child() -> subprocess.Popen[bytes]:
+    command, pipe = [sys.executable, "-c", _START, *sys.path], subprocess.PIPE
+    variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    # In a session of its own, it does not get the terminal's Ctrl-C.
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=variables, start_new_session=True)
 
 
 def answer_calls() -> None:
