@@ -61,12 +61,15 @@ def _leave_nothing_behind(request):
     clear_leftovers(shared)
 
 
-def shared_gateway(recovery="off", **settings):
-    """Without recovery unless it says so, since most tests are about what one attempt does."""
+def shared_gateway(recovery="off", scope="module", **settings):
+    """Without recovery unless it says so, since most tests are about what one attempt does.
+
+    Half a minute at rest costs a gateway as much CPU as its start, so only the one that most tests use stays up.
+    """
     # Otherwise one test could use up the retries of the next.
     settings |= {"retries_per_minute": 100_000}
 
-    @pytest.fixture(scope="session")
+    @pytest.fixture(scope=scope)
     def fixture(tmp_path_factory, shared_simulator):
         with Gateway(
             tmp_path_factory.mktemp("gateway"), shared_simulator.url, recovery=recovery, **settings
@@ -76,7 +79,7 @@ def shared_gateway(recovery="off", **settings):
     return fixture
 
 
-gateway = shared_gateway(retry_delay=0.001)
+gateway = shared_gateway(scope="session", retry_delay=0.001)
 pinging_gateway = shared_gateway(ping_interval=0.1)
 impatient_gateway = shared_gateway(idle_timeout=1, progress_timeout=2, caller_timeout=1, ping_interval=0.4)
 small_gateway = shared_gateway(max_body_size="64KB", max_event_size="16KB")

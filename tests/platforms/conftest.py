@@ -6,7 +6,7 @@ from tests.support.gateway.admin import Admin
 DROPS = {"context-management-*": ["context_management"], "tool-search-1": ["tools.defer_loading", "absent.field"]}
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def clouds(tmp_path_factory, shared_simulator):
     """One gateway with every route. A seat chooses among them by its pin."""
     url = shared_simulator.url
@@ -21,7 +21,7 @@ def clouds(tmp_path_factory, shared_simulator):
         yield gateway
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def pinned(clouds):
     admin = Admin(clouds)
     return lambda *names: admin.seat(upstreams=names)

@@ -37,8 +37,9 @@ def require_program(name):
 
 def wait_until(condition, seconds=20):
     """Poll until `condition` gives something true, and return that."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.01)
+        assert (waited := time.monotonic() - began) < seconds, f"still waiting after {seconds} s"
+        # Many conditions call a gateway, so a long wait asks less often.
+        time.sleep(min(0.01 + waited / 10, 0.1))
     return result

@@ -6,7 +6,7 @@ from tailrace.testing import Gateway
 from tests.gateway.cache.support import Caller
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def embedded(shared_simulator):
     """It goes by the simulator's clock."""
     with Gateway(shared_simulator, retries_per_minute=100_000) as gateway:

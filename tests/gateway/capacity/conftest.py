@@ -4,7 +4,7 @@ from tests.gateway.capacity.support import Crowded
 from tests.support.programs import wait_until
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def shared_crowded(tmp_path_factory, shared_simulator):
     with Crowded(tmp_path_factory.mktemp("capacity"), shared_simulator.url) as running:
         running.greedy, running.modest = running.admin.seat("greedy"), running.admin.seat("modest")

@@ -195,7 +195,7 @@ def test_a_dead_nodes_search_is_neither_repeated_nor_left_off_the_record(tmp_pat
     with nodes(tmp_path, upstream.url, lease_timeout=1) as (dying, survivor):
         upstream.queue(replace(reply, fault="stall@7"), reply)
         with started(dying, tools=tools) as live, following(survivor, live.id) as reader:
-            reader.read_until(b"content_block_stop", times=2)
+            reader.read_until(b"event: content_block_stop", times=2)
             dying.process.kill()
             answer = reader.finish()
     attempts = answer.record["attempts"]

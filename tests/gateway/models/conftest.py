@@ -22,13 +22,13 @@ claude-haiku-5-5 = ["claude-fable-5"]
 """
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def aliasing(tmp_path_factory, shared_simulator):
     (home := tmp_path_factory.mktemp("aliasing")).joinpath("tailrace.toml").write_text(SETTINGS)
     with Gateway(home, shared_simulator.url) as running:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def operator(aliasing):
     return Admin(aliasing)

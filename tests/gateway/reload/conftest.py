@@ -4,7 +4,7 @@ from tailrace.simulator import Simulator
 from tests.gateway.reload.support import OLD_KEY, Reloadable
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_reloadable(tmp_path_factory, shared_simulator):
     with Reloadable(tmp_path_factory.mktemp("reload"), shared_simulator.url) as running:
         assert running.key

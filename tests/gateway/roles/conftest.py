@@ -12,7 +12,7 @@ retries_per_minute = 100000
 """
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def company(tmp_path_factory, shared_simulator):
     """It has the teams payments, whose leads the tests are about, and search."""
     home = tmp_path_factory.mktemp("roles")
@@ -20,11 +20,11 @@ def company(tmp_path_factory, shared_simulator):
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def admin(company):
     return company.admin
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def lead(company):
     return holder_of(company, name="lea", team="payments")

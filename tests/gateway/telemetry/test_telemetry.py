@@ -26,7 +26,7 @@ from tailrace.config.upstream import UpstreamSettings
 from tailrace.config.values import WebhookURL
 from tailrace.credentials.access import access_to
 from tailrace.gateway.ledger.record import Record
-from tailrace.gateway.server.telemetry import running_telemetry
+from tailrace.gateway.server.telemetry import metrics_route, running_telemetry
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.database import Store
@@ -434,7 +434,8 @@ def test_seats_are_capped_and_neither_a_bad_record_nor_a_hanging_database_stops_
             for number in range(1, 250):
                 telemetry.report(settled_record(f"seat-{number}", model="us.anthropic.claude-sonnet-5"), None)
             app, released = web.Application(), threading.Event()
-            app.add_routes(telemetry.routes(store, lambda: NodeHealth(1, 4, 2, 3, False, True, False), RateLimits()))
+            health = NodeHealth(1, 4, 2, 3, False, True, False)
+            app.add_routes([metrics_route(store, lambda: telemetry.metrics.collect(health, RateLimits()))])
             async with InProcessClient(InProcessServer(app), headers=headers, raise_for_status=True) as client:
                 await client.get("/metrics")
                 hanging = asyncio.create_task(store.read(lambda _: released.wait(60)))
