@@ -28,7 +28,10 @@ from tailrace.gateway.console.access import (
     admin_only,
     check_routes_name_permissions,
 )
-from tailrace.gateway.console.admin_api import AdminAPI
+from tailrace.gateway.console.admin_api.ledger import LedgerRoutes
+from tailrace.gateway.console.admin_api.operators import OperatorRoutes
+from tailrace.gateway.console.admin_api.seats import SeatRoutes
+from tailrace.gateway.console.admin_api.teams import TeamRoutes
 from tailrace.gateway.console.app import console_app
 from tailrace.gateway.console.context import ConsoleContext, Demo
 from tailrace.gateway.http.request_ids import add_request_id
@@ -215,7 +218,8 @@ def _build_app(
     app = web.Application(middlewares=[in_error_envelope, admin_only(store)])
     app.on_response_prepare.extend([add_request_id, add_rate_limit_headers])
     app.add_routes(Routes(services).table())
-    app.add_routes(AdminAPI(configuration, store, services.now.admission, ledger).table())
+    for routes in (SeatRoutes, TeamRoutes, LedgerRoutes, OperatorRoutes):
+        app.add_routes(routes(configuration, store, services.now.admission, ledger).table())
     app.add_routes(LoginRoutes(sign_on, store).table())
     serve_browsers(app, configuration)
     app.add_subapp(
