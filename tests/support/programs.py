@@ -39,7 +39,8 @@ def wait_until(condition, seconds=20):
     """Poll until `condition` gives something true, and return that."""
     began = time.monotonic()
     while not (result := condition()):
-        assert (waited := time.monotonic() - began) < seconds, f"still waiting after {seconds} s"
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still waiting after {seconds} s"
         # Many conditions call a gateway, so a long wait asks less often.
         time.sleep(min(0.01 + waited / 10, 0.1))
     return result
