@@ -82,3 +82,18 @@ def test_a_seat_that_fills_its_share_on_both_nodes_ends_only_its_own_streams(pai
     assert finished(here).record["outcome"] == "complete"
     wait_until(lambda: used(here) < 100_000)
     assert status_of(here, token) == 200
+
+
+def test_a_seat_that_grows_is_refused_and_does_not_end_the_stream_of_one_that_holds_more(pair, upstream):
+    admin = Admin(here := pair[0])
+    growing = {"x-api-key": admin.seat().key} | RESUMABLE
+    wait_until(lambda: metric(admin, here, "seat_share") < 1)
+    wait_until(lambda: metric(admin, here, "capacity_used", cap="stored_streams") < 20_000)
+    large = counting(26, "x" * 10_000)
+    upstream.queue(Reply(body=large, fault="stall@25"), Reply(body=counting(200, "x" * 1000)))
+    with here.open(headers=RESUMABLE) as first:
+        first.read_until(b"id: 25\n")
+        # Small events take the second seat right up to its share.
+        assert "room for resumable streams" in finished(here, growing).error[1]
+        upstream.release()
+        assert first.finish().body == numbered(large)

@@ -49,8 +49,10 @@ class Shares:
         self.add(seat_id, amount)
 
     def fits(self, seat_id: int, amount: int, limit: float) -> bool:
-        held = self.held.get(seat_id, 0)
-        return held + amount <= self.seat_share() * (limit - self.total + held)
+        return self.held.get(seat_id, 0) + amount <= self.share_of(seat_id, limit)
+
+    def share_of(self, seat_id: int, limit: float) -> float:
+        return self.seat_share() * (limit - self.total + self.held.get(seat_id, 0))
 
     def refusal(self, seat_id: int) -> OverCapacity:
         """Count a refusal, and return it. A seat that holds less than the others do on average is not to blame."""

@@ -77,6 +77,7 @@ class StreamLog:
     async def open(self, identity: StreamIdentity, request: bytes) -> Stream:
         """Return the stream that has the same idempotency key, or else a new one that this node produces."""
         has_room = self.has_room_for(identity.seat_id, 1)
+        share = self._sizes.share_of(identity.seat_id, self._sizes.limit() + self._excess)
         self._creating.add(identity.id)
         try:
             row = await self.backend.create(identity, self._node, request if has_room else None)
@@ -84,7 +85,7 @@ class StreamLog:
             self._creating.discard(identity.id)
         if row is None:
             raise self._sizes.refusal(identity.seat_id)
-        return self._start_producing(row, request) if row.id == identity.id else self._stream_of(row)
+        return self._start_producing(row, request, share) if row.id == identity.id else self._stream_of(row)
 
     def has_room_for(self, seat_id: int, size: int) -> bool:
         return self._sizes.fits(seat_id, size, self._sizes.limit() * _SHARE_FOR_NEW_STREAMS + self._excess)
@@ -118,7 +119,8 @@ class StreamLog:
 
     async def take_over(self, stream_id: str, from_node: str) -> tuple[Stream, bytes | None] | None:
         taken = await self.backend.take_over(stream_id, from_node, self._node)
-        return taken and (self._start_producing(*taken), taken[1])
+        # The share that it started with is not stored, so it gets the largest that it can have had.
+        return taken and (self._start_producing(*taken, self._largest_share), taken[1])
 
     def has_expired(self, row: StreamRow) -> bool:
         cutoff = datetime.now(UTC) - timedelta(seconds=self._settings.stream_retention)
@@ -129,6 +131,9 @@ class StreamLog:
         if stream.size + size > (limit := self._settings.max_stream_size):
             return APIError.new(502, f"The answer is over this gateway's limit of {limit:,} bytes (max_stream_size).")
         sizes, seat_id = self._sizes, stream.row.seat_id
+        # A seat's share shrinks as others grow, which must not end the streams that it has running.
+        if sizes.seat_share() < 1 and sizes.held.get(seat_id, 0) + size <= stream.share_at_start:
+            return None
         return None if sizes.fits(seat_id, size, sizes.limit() + self._excess) else sizes.refusal(seat_id)
 
     def add(self, stream: Stream, raw_events: list[RawEvent], outcome: str | None = None) -> None:
@@ -178,6 +183,10 @@ class StreamLog:
             stream.wake()
 
     @property
+    def _largest_share(self) -> float:
+        return self._sizes.limit() * self._sizes.seat_share()
+
+    @property
     def _is_delayed(self) -> bool:
         return self._failing or self._seconds_waited > _SECONDS_AFTER_FAILURE
 
@@ -194,9 +203,10 @@ class StreamLog:
             self._poller.follow(stream)
         return stream
 
-    def _start_producing(self, row: StreamRow, request: bytes | None) -> Stream:
+    def _start_producing(self, row: StreamRow, request: bytes | None, share: float) -> Stream:
         self._produced[row.id] = stream = self._followed.pop(row.id, None) or Stream(row)
         stream.start_producing(row, len(request or b""))
+        stream.share_at_start = share
         self._sizes.add(row.seat_id, stream.size + stream.request_size)
         return stream
 
@@ -206,7 +216,7 @@ class StreamLog:
             sizes[stream.row.seat_id] += stream.size + stream.request_size
         self._sizes.replace(sizes)
         # Nodes do not see each other's running streams, so a seat can pass its share. Others must not pay for that.
-        share = self._sizes.limit() * self._sizes.seat_share()
+        share = self._largest_share
         self._excess = sum(max(size - share, 0) for seat_id, size in sizes.items() if seat_id != UNKNOWN_SEAT)
 
     async def _detect_outages(self) -> None:

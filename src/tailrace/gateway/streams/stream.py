@@ -56,6 +56,8 @@ class Stream:
         self._loop = asyncio.get_running_loop()
         self._waiters: set[asyncio.Future[None]] = set()
         self._last_read_at = -math.inf
+        self.share_at_start = 0.0
+        """The bytes of `max_stored_size` that its seat could hold when it started."""
 
     @property
     def produced_here(self) -> bool:
