@@ -2,6 +2,8 @@ import asyncio
 import select
 import socket
 from contextlib import ExitStack, suppress
+from http.client import HTTPResponse
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import anthropic
@@ -10,6 +12,10 @@ import psutil
 import pytest
 from aiohttp import web
 
+from tailrace.gateway.capacity.node import Capacity
+from tailrace.gateway.http.caller_connection import counted_connection_of
+from tailrace.gateway.http.server_connections import listening_with_limits
+from tailrace.gateway.settings.schema import Settings
 from tailrace.hosting import listening, new_event_loop
 from tailrace.simulator import Reply
 from tests.gateway.capacity.support import Crowded, answer_on, is_closed
@@ -124,3 +130,34 @@ def test_a_lone_seat_may_take_the_whole_node_and_the_operator_still_gets_in(tmp_
             assert answer_on(one_more) == (503, "node_connections_limit", "2")
         assert (node.used("bodies"), node.refusals("connections", seat, "node")) == (18_000, 1)
         assert on_a_new_connection(node, "/tailrace/admin/seats", node.admin.headers) == 200
+
+
+def test_a_connection_is_busy_until_a_slow_reader_has_its_whole_response():
+    async def answer(request):
+        counted_connection_of(request).take_for(1)
+        return web.Response(body=body)
+
+    def read_slowly(address, counted):
+        with ExitStack() as stack:
+            slow = stack.enter_context(socket.create_connection(address, 20))
+            slow.sendall(b"GET / HTTP/1.1\r\nhost: x\r\n\r\n")
+            (response := HTTPResponse(slow)).begin()
+            for _ in range(40):
+                other = stack.enter_context(socket.create_connection(address, 20))
+                other.sendall(b"HEAD / HTTP/1.1\r\nhost: x\r\n\r\n")
+                assert other.recv(1000).startswith(b"HTTP/1.1 200")
+            assert (counted.closed_for_room > 0, len(response.read())) == (True, len(body))
+            wait_until(lambda: counted.of_seats.total == 0)
+
+    async def run():
+        settings = Settings(host="127.0.0.1", port=0, max_connections=10)
+        configuration = SimpleNamespace(now=SimpleNamespace(settings=settings, certificate=None))
+        (app := web.Application()).router.add_get("/", answer)
+        async with listening_with_limits(
+            app, configuration, counted := Capacity(configuration).connections, None
+        ) as url:
+            await asyncio.to_thread(read_slowly, ("127.0.0.1", urlsplit(url).port), counted)
+
+    body = b"x" * 20_000_000
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(run())

@@ -67,6 +67,8 @@ class Connection:
         self._has_been_busy = False
 
     def note_request(self) -> None:
+        # The last request may still count, and may have been another seat's.
+        self._release_seat()
         if self._abort:
             self._connections.mark_idle(self, is_stranger=False)
 
@@ -88,9 +90,7 @@ class Connection:
 
     def rest(self) -> None:
         """Make it the newest of the idle connections."""
-        if self._seat_id is not None:
-            self._connections.of_seats.add(self._seat_id, -1)
-            self._seat_id = None
+        self._release_seat()
         if self._abort:
             self._connections.mark_idle(self, is_stranger=not self._has_been_busy)
 
@@ -105,3 +105,8 @@ class Connection:
             self.rest()
             self._connections.mark_busy(self)
             self._connections.open -= 1
+
+    def _release_seat(self) -> None:
+        if self._seat_id is not None:
+            self._connections.of_seats.add(self._seat_id, -1)
+            self._seat_id = None

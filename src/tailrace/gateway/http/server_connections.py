@@ -26,6 +26,7 @@ from tailrace.protocol.message.api_error import APIError
 
 _CONNECTIONS = web.AppKey("connections", set["_GuardedConnection"])
 _SECONDS_FOR_HANDSHAKE = 60
+_SECONDS_BETWEEN_SEND_CHECKS = 0.25
 _Count = Callable[[asyncio.Transport], Connection]
 
 
@@ -145,14 +146,27 @@ class _GuardedConnection(asyncio.Protocol):
         self._latest_body: StreamReader | None = None
         # This is None between requests, when a proxy may keep the connection for as long as it likes.
         self._checks_awaiting_headers: int | None = 0
+        self._send_check: asyncio.TimerHandle | None = None
 
     def request_began(self, body: StreamReader) -> None:
+        if self._send_check:
+            self._send_check.cancel()
         self._in_route, self._latest_body, self._checks_awaiting_headers = True, body, None
         self._transport.counted.note_request()
 
     def request_ended(self) -> None:
         self._in_route = False
-        self._transport.counted.rest()
+        # aiohttp has a task for each request, which goes on to write the response.
+        cast(asyncio.Task[object], asyncio.current_task()).add_done_callback(self._rest_once_sent)
+
+    def _rest_once_sent(self, _: object = None) -> None:
+        if self._in_route or self._transport.is_closing():
+            return
+        if self._transport.get_write_buffer_size():
+            # A transport does not say when its buffer is empty.
+            self._send_check = asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_SEND_CHECKS, self._rest_once_sent)
+        else:
+            self._transport.counted.rest()
 
     def drop_if_in_route(self) -> bool:
         if self._in_route:
