@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+from tailrace.gateway.capacity import parsing_process
 from tailrace.gateway.capacity.parsing_process import LARGE_BODY, ParsingProcess
 
 
@@ -56,3 +57,16 @@ def test_one_that_is_stuck_does_not_hold_up_a_shutdown():
     finally:
         left = [child.kill() for child in children if child.is_running()]
     assert left == []
+
+
+def test_one_that_is_stuck_is_killed_and_costs_no_request(monkeypatch):
+    async def run():
+        async with asyncio.timeout(10), ParsingProcess() as parser:
+            child = psutil.Process(await parser.call(1, LARGE_BODY + 1, os.getpid))
+            child.suspend()
+            with monkeypatch.context() as patch:
+                patch.setattr(parsing_process, "_SECONDS_FOR_CALL", 0.05)
+                assert await parser.call(1, LARGE_BODY + 1, os.getpid) == os.getpid()
+            assert (child.is_running(), await parser.call(2, LARGE_BODY + 1, os.getppid)) == (False, os.getpid())
+
+    asyncio.run(run())

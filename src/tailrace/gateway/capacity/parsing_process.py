@@ -10,15 +10,17 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import IO, Any, Self, TypeVar
 
 LARGE_BODY = 2 * 1024 * 1024
 """Up to this size, the event loop does the work itself, in a few milliseconds."""
 
+_SECONDS_FOR_CALL = 30
 _T = TypeVar("_T")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import answer_calls; answer_calls()"
 # The child gets only what Python needs to start, since any other variable may hold a secret.
@@ -67,9 +69,10 @@ class ParsingProcess:
             calls, results = self._process.stdin, self._process.stdout
             assert calls
             assert results
-            pickle.dump((function, arguments), calls, protocol=5)
-            calls.flush()
-            return [_ResultReader(results, arguments).load()]
+            with _killing_if_stuck(self._process):
+                pickle.dump((function, arguments), calls, protocol=5)
+                calls.flush()
+                return [_ResultReader(results, arguments).load()]
         except Exception as error:
             # Stray output can make pickle raise nearly anything. The function's own errors come as results.
             _log.warning("the process that parses large bodies has failed: %s", type(error).__name__)
@@ -82,6 +85,16 @@ class ParsingProcess:
             process.kill()
             with suppress(OSError):
                 process.__exit__(None, None, None)
+
+
+@contextmanager
+def _killing_if_stuck(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Its death breaks the pipes, which ends a read or a write that waits for it."""
+    (timer := threading.Timer(_SECONDS_FOR_CALL, process.kill)).start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _start_child() -> subprocess.Popen[bytes]:
