@@ -3,6 +3,7 @@ import socket
 import ssl
 import sys
 
+import psutil
 import pytest
 import trustme
 from yarl import URL
@@ -119,3 +120,46 @@ def test_a_frozen_worker_is_killed_and_replacements_that_cannot_start_back_off_u
         gateway.worker(2).kill()
         assert gateway.process.wait(90) == 1
         assert gateway.log.splitlines()[-1].startswith(f"tailrace: the workers cannot start: {prices}")
+
+
+def frozen_replacement(gateway):
+    """Kill the first worker, and suspend the next while it starts."""
+
+    def new():
+        return [one for one in supervisor.children() if one not in before and "-P" in one.cmdline()]
+
+    before = (supervisor := psutil.Process(gateway.process.pid)).children()
+    gateway.worker(1).kill()
+    wait_until(new)
+    (replacement,) = new()
+    replacement.suspend()
+    return replacement
+
+
+def test_a_worker_that_hangs_as_it_starts_is_killed(tmp_path, upstream, valkey):
+    program = (
+        "from tailrace.cli import main; from tailrace.gateway.server.workers import supervisor; import signal;"
+        "signal.signal(signal.SIGUSR1, lambda *_: setattr(supervisor, '_SECONDS_TO_START', 1)); main()"
+    )
+    with Workers(tmp_path, upstream.url, valkey, lease_timeout=2, command=[sys.executable, "-c", program]) as gateway:
+        gateway.process.send_signal(signal.SIGUSR1)
+        replacement = frozen_replacement(gateway)
+        wait_until(lambda: "worker 1 could not start (signal 9" in gateway.log)
+        assert (is_gone(replacement), gateway.ask().status) == (True, 200)
+
+
+def test_a_worker_that_becomes_ready_during_a_reload_drains_before_it_is_replaced(tmp_path, upstream, valkey):
+    with Workers(tmp_path, upstream.url, valkey) as gateway:
+        late, slow, address = frozen_replacement(gateway), gateway.worker(2), URL(gateway.url)
+        slow.suspend()
+        gateway.process.send_signal(signal.SIGHUP)
+        late.resume()
+        wait_until(lambda: len(gateway.started()) == 3, 60)
+        upstream.queue(STALLING)
+        # The first connection goes to the suspended worker.
+        with socket.create_connection((address.host, address.port), 30), gateway.open() as live:
+            slow.resume()
+            wait_until(lambda: "The settings were reloaded" in gateway.log)
+            upstream.release()
+            assert without_pings(live.finish().body) == HELLO
+        wait_until(lambda: is_gone(late))

@@ -93,6 +93,14 @@ class WorkerProcess:
             with suppress(ProcessLookupError):
                 self._process.terminate()
 
+    def drain_and_stop(self) -> None:
+        if not self.is_running:
+            self.stop()
+            return
+        self.leaving = True
+        with suppress(ProcessLookupError):
+            self._process.terminate()
+
     def _kill(self, why: str) -> None:
         _log.error("%s %s, and is killed", self, why)
         with suppress(ProcessLookupError):

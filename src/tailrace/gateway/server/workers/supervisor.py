@@ -1,6 +1,7 @@
 """The process that `tailrace serve --workers N` runs. It answers no request, but speaks for all of its workers."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, cast
@@ -19,6 +20,8 @@ from tailrace.hosting import first_of, listening_sockets, url_of
 
 _SECONDS_FOR_STATUS, _SECONDS_FOR_METRICS = 0.5, 2.0
 _CHECKS_PER_LEASE, _MOST_SILENT_CHECKS = 2, 6
+# A worker says nothing while it starts, and may have a database to migrate.
+_SECONDS_TO_START = 300
 
 
 @asynccontextmanager
@@ -86,7 +89,7 @@ class Supervisor:
                 self._settings = settings
                 # One that was starting has read the old files.
                 for worker in {*self.pool.workers} - prepared.keys():
-                    worker.stop()
+                    worker.drain_and_stop()
             await _ask_each([*prepared], "finish_reload", report)
             self._metrics.reloads.count(len(report.needs_restart), failed=bool(report.error))
             for worker in prepared:
@@ -101,6 +104,9 @@ class Supervisor:
             await asyncio.gather(asyncio.sleep(interval), self._read_metrics(interval))
             for worker in self.pool.running:
                 worker.kill_if_silent(_MOST_SILENT_CHECKS)
+            for worker in self.pool.workers:
+                if not worker.node:
+                    worker.kill_if_silent(math.ceil(_SECONDS_TO_START / interval))
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         self._background.add(task := asyncio.create_task(work))
