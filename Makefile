@@ -10,8 +10,10 @@ SIZE ?= 135m
 MODEL := .cache/smollm2-$(SIZE).gguf
 SEED ?= 1
 TESTS ?=
+BROWSER_TESTS = $(shell grep -rlE 'playwright|outside\.browser' tests --include='test_*.py' --exclude-dir=node_modules)
+SLOW_TESTS = tests/gateway/cluster tests/gateway/workers $(BROWSER_TESTS)
 
-.PHONY: demo chat fastapi-chat cluster test lint test-firefox test-install test-clients test-llama test-live model bench bench-relays soak fuzz
+.PHONY: demo chat fastapi-chat cluster test test-slow lint test-firefox test-install test-clients test-llama test-live model bench bench-relays soak fuzz
 
 demo: $(READY)
 	@$(BIN)/tailrace serve --demo --samples
@@ -26,7 +28,10 @@ cluster: $(READY_TO_TEST)
 	@$(BIN)/python -m scripts.cluster
 
 test: lint
-	$(BIN)/pytest -n 3 --dist worksteal $(TESTS)
+	$(BIN)/pytest -n 3 --dist worksteal $(or $(TESTS),$(addprefix --ignore=,$(SLOW_TESTS)))
+
+test-slow: $(READY_TO_TEST)
+	$(BIN)/pytest -n 3 --dist worksteal $(SLOW_TESTS)
 
 lint: $(READY_TO_TEST)
 	$(BIN)/ruff check .
@@ -35,8 +40,7 @@ lint: $(READY_TO_TEST)
 	$(BIN)/lint-imports --no-logo
 
 test-firefox: $(READY_TO_TEST) $(FIREFOX_DRIVER)/playwright
-	TAILRACE_TEST_BROWSER=firefox $(BIN)/pytest -o pythonpath='. $(FIREFOX_DRIVER)' \
-		$(or $(TESTS),$$(grep -rlE 'playwright|outside\.browser' tests --include='test_*.py' --exclude-dir=node_modules))
+	TAILRACE_TEST_BROWSER=firefox $(BIN)/pytest -o pythonpath='. $(FIREFOX_DRIVER)' $(or $(TESTS),$(BROWSER_TESTS))
 
 test-install: $(READY_TO_TEST)
 	$(BIN)/pytest -m install
