@@ -73,6 +73,8 @@ def test_the_examples_answer_survives_a_reload_an_outage_and_a_restart(browser, 
     with uvicorn(app, port, tmp_path, **settings), checked_context(browser) as other:
         expect_words(4)
         upstream.release()
+        # The table of costs counts a running request too, so it does not show that the answer has ended.
+        expect(page.locator("#turns")).to_have_attribute("aria-busy", "false")
         expect(page.locator("#costs td")).to_have_text(["ann", "1", re.compile(r"\$0\.000[1-9]")])
         assert (page.locator(".answer").text_content(), page.locator("#status").text_content()) == (TEXT, "")
 
