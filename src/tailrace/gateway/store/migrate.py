@@ -34,7 +34,7 @@ def upgrade(connection: sa.Connection, where: str) -> None:
 
 
 def _create_tables(connection: sa.Connection) -> None:
-    """This gives what all the migrations would, in a tenth of their time."""
+    """This gives what all the migrations would, without the time that they take."""
     metadata.create_all(connection, checkfirst=False)
     connection.execute(installation.insert().values(id=secrets.token_hex(4), fingerprint_key=secrets.token_hex(32)))
     _version.create(connection)
