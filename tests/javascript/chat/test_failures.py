@@ -235,6 +235,8 @@ def test_a_stop_while_offline_is_shown_and_outlives_the_page(page, upstream, but
     visitor.set_offline(True)
     press(page, button)
     expect_status(page, "You are offline. Still trying to stop the answer…")
+    # Closing a page puts it back online a moment before its scripts stop, so it is left first.
+    page.goto("about:blank")
     page.close()
     visitor.set_offline(False)
     assert not upstream.received[0].finished.is_set()
