@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from tests.support.gateway.admin import Admin
 from tests.support.gateway.process import VERSION, Gateway
 from tests.support.isolation import environment
 from tests.support.outside.nginx import nginx_with
@@ -20,6 +21,8 @@ from tests.support.sockets import accepts, free_port
 PROJECT = Path(__file__).parents[2]
 LITELLM = PROJECT / ".cache/litellm/bin/litellm"
 *_, LOAD_CORE, RELAY_CORE = sorted(os.sched_getaffinity(0))
+LIMITS = {"budget_usd": "1000000", "concurrency": 10_000, "rpm": 1_000_000}
+"""Each is checked for every request, and none is reached."""
 
 _REMOTE_LISTS = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "AUTOROUTER_PRESETS", "POLICY_TEMPLATES")
 _NGINX = """
@@ -90,10 +93,11 @@ def nginx(folder, upstream_url):
 
 @contextmanager
 def tailrace(folder, upstream_url, **options):
-    """With its defaults: a key, a ledger on SQLite and `auto` recovery."""
+    """With its defaults, which are a ledger on SQLite and `auto` recovery, and a key whose seat has `LIMITS`."""
     folder.mkdir()
     with Gateway(folder, upstream_url, **options) as gateway:
-        yield Relay(gateway.url, gateway.headers, _on_its_core(gateway.process.pid), gateway=gateway)
+        headers = VERSION | {"x-api-key": Admin(gateway).seat(**LIMITS).key}
+        yield Relay(gateway.url, headers, _on_its_core(gateway.process.pid), gateway=gateway)
 
 
 @contextmanager
