@@ -1,3 +1,4 @@
+import shutil
 import signal
 import socket
 import ssl
@@ -9,6 +10,7 @@ import trustme
 from yarl import URL
 
 from tailrace.simulator import Reply
+from tests import PROJECT
 from tests.gateway.workers.support import Workers, is_gone
 from tests.support import forks
 from tests.support.frames import HELLO
@@ -64,6 +66,15 @@ def test_workers_that_cannot_start_end_the_gateway_with_one_line(serve):
 def test_a_port_that_is_taken_is_not_shared(serve, valkey):
     code, line = serve("--workers", "2", "--port", valkey.port, TAILRACE_REDIS_URL=valkey.url)
     assert (code, line.endswith("address already in use")) == (1, True), line
+
+
+def test_workers_run_the_code_that_their_supervisor_found(tmp_path, upstream, valkey):
+    checkout = shutil.copytree(PROJECT / "src", tmp_path / "a: checkout", ignore=shutil.ignore_patterns("*.pyc.*"))
+    with (checkout / "tailrace/gateway/server/workers/worker.py").open("a") as module:
+        module.write("print('from the checkout', flush=True)")
+    program = f"import sys; sys.path.insert(0, {str(checkout)!r}); from tailrace.cli import main; main()"
+    with Workers(tmp_path, upstream.url, valkey, command=[sys.executable, "-P", "-c", program]) as gateway:
+        assert (gateway.printed.count("from the checkout"), gateway.ask().status) == (3, 200)
 
 
 def test_sigterm_drains_every_worker_on_postgresql_over_tls(tmp_path, upstream, postgresql, valkey):

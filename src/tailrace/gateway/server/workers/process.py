@@ -17,6 +17,8 @@ from tailrace.gateway.server.workers.worker import Assignment
 from tailrace.problems import Problem
 
 _SECONDS_TO_STOP = 60
+# A worker imports from where the supervisor does. PYTHONPATH would also reach the programs that fetch its credentials.
+_START = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.start import main; main(*sys.argv[1:3])"
 
 _log = logging.getLogger("tailrace.server")
 
@@ -36,10 +38,9 @@ class WorkerProcess:
         (channel, its_channel), (connections, its_connections) = socket.socketpair(), socket.socketpair()
         with its_channel, its_connections:
             ends = its_channel.fileno(), its_connections.fileno()
+            command = sys.executable, "-P", "-c", _START, *map(str, ends), *sys.path
             # In a session of its own, it gets none of the terminal's signals.
-            self._process = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", __package__, *map(str, ends), pass_fds=ends, start_new_session=True
-            )
+            self._process = await asyncio.create_subprocess_exec(*command, pass_fds=ends, start_new_session=True)
         own: Handlers = {
             "assignment": self._give_assignment,
             "ready": self._note_ready,
