@@ -69,7 +69,7 @@ class PendingRequest:
     async def __aenter__(self) -> Self:
         # A request with an idempotency key may turn out to be a repeat, which has no record of its own.
         if IDEMPOTENCY_KEY not in self.request.headers:
-            self.accounting.write_soon()
+            self._ledger.track(self.record)
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:

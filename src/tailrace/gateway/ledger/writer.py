@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -92,6 +93,10 @@ class LedgerWriter:
         # A search for an upstream's id may take longer, and must not hold up the checks of keys.
         read = self._store.read if is_own_id(request_id) else self._store.report
         return await read(lambda connection: find_record(connection, request_id, scope))
+
+    def track(self, record: OpenRecord) -> None:
+        """Have the next scan write a new record. Most are committed before that, and then need no row of their own."""
+        self._tracked[record.id] = _Tracked(record, -math.inf)
 
     def write_soon(self, record: OpenRecord) -> None:
         self._queue(record)
