@@ -3,15 +3,20 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Collection
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
+from hashlib import sha1
 from importlib.resources import files
 from time import monotonic
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tailrace.config.values import RedisURL
 from tailrace.gateway.store.errors import ValkeyError, needs_cluster_extra
 from tailrace.gateway.store.leases import Heartbeat
 from tailrace.problems import BadInput
+
+if TYPE_CHECKING:
+    from redis.asyncio import Connection
 
 _ANY = ""
 # Renewals, appends and polls have their own connections, so that a dead node's returning readers cannot delay them.
@@ -21,33 +26,39 @@ _SECONDS = 5
 Argument = str | bytes | int | float
 
 
+class _Script(NamedTuple):
+    source: bytes
+    digest: str
+
+
 class Valkey(Heartbeat):
     """A client that also holds this node's lease, for as long as the `async with` block runs."""
 
     def __init__(self, url: RedisURL, installation: str, node: str, lease_timeout: float) -> None:
         super().__init__(node, lease_timeout)
         try:
-            from redis import ReadOnlyError, RedisError, ResponseError
             from redis.asyncio import ConnectionPool, Redis
-            from redis.asyncio.retry import Retry
-            from redis.backoff import NoBackoff
+            from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
         except ImportError as error:
             raise needs_cluster_extra("redis_url") from error
         self._name, self._prefix, self._failures = url.shown, f"tailrace:{installation}:", (RedisError, OSError)
+        self._refusal, self._no_script, self._read_only = ResponseError, NoScriptError, ReadOnlyError
+        address = "redis" + url.removeprefix("valkey") if url.startswith("valkey") else url
         options: dict[str, Any] = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _SECONDS)
-        # After a failover the old primary keeps its connections, and has written nothing of what it refuses.
-        options["retry"] = Retry(NoBackoff(), 1, (ReadOnlyError,))
+        new_pool = partial(ConnectionPool.from_url, address, protocol=2, **options)
         try:
-            address = "redis" + url.removeprefix("valkey") if url.startswith("valkey") else url
-            pools = {queue: ConnectionPool.from_url(address, protocol=2, **options) for queue in _CONNECTIONS}
+            pool = new_pool()
             # This does not connect, but it rejects an unknown option in the URL.
-            pools[_ANY].connection_class(**pools[_ANY].connection_kwargs)
+            pool.connection_class(**pool.connection_kwargs)
         except (TypeError, ValueError) as error:
             raise BadInput(f"redis_url: {error}") from error
-        self._clients = {queue: Redis.from_pool(pool) for queue, pool in pools.items()}
+        self._subscriber, self._seconds = Redis.from_pool(pool), pool.connection_kwargs["socket_timeout"]
+        # Calls go straight to these, under one timeout, since the client's layers and timers would double their CPU.
+        self._pools = {queue: new_pool() for queue in _CONNECTIONS}
+        for pool in self._pools.values():
+            pool.connection_kwargs["socket_timeout"] = None
         self._turns = {queue: asyncio.Semaphore(count) for queue, count in _CONNECTIONS.items()}
-        self._refusal, self._last_outage = ResponseError, dict.fromkeys(_CONNECTIONS, (-math.inf, ""))
-        self._script = cache(lambda name: self._clients[_ANY].register_script(_source_of(name)))
+        self._last_outage = dict.fromkeys(_CONNECTIONS, (-math.inf, ""))
 
     async def __aenter__(self) -> Self:
         try:
@@ -71,9 +82,11 @@ class Valkey(Heartbeat):
             if failed_at > queued_at:
                 raise ValkeyError(reason)
             try:
-                return await self._script(script)(
-                    args=[self._prefix, function, *arguments], client=self._clients[queue]
-                )
+                async with asyncio.timeout(self._seconds):
+                    # After a failover the old primary keeps its connections, and has written nothing that it refuses.
+                    with suppress(self._read_only):
+                        return await self._run(queue, script, function, arguments)
+                    return await self._run(queue, script, function, arguments)
             except self._failures as error:
                 if not isinstance(error, self._refusal):
                     self._last_outage[queue] = monotonic(), self._reason_for(error)
@@ -82,7 +95,7 @@ class Valkey(Heartbeat):
     async def messages(self, channel: str) -> AsyncIterator[bytes]:
         """Subscribe to a channel, on a connection of its own."""
         try:
-            async with self._clients["poll"].pubsub(ignore_subscribe_messages=True) as subscription:
+            async with self._subscriber.pubsub(ignore_subscribe_messages=True) as subscription:
                 await subscription.subscribe(self._prefix + channel)
                 while True:
                     if message := await subscription.get_message(timeout=_SECONDS):
@@ -99,15 +112,38 @@ class Valkey(Heartbeat):
     async def end(self, node: str) -> None:
         await self.call("leases", "leave", node)
 
+    async def _run(self, queue: str, name: str, function: str, arguments: tuple[Argument, ...]) -> Any:
+        pool, script = self._pools[queue], _script_named(name)
+        command = "EVALSHA", script.digest, 0, self._prefix, function, *arguments
+        connection = await pool.get_connection()  # type: ignore[no-untyped-call]
+        try:
+            with suppress(self._no_script):
+                return await _ask(connection, *command)
+            await _ask(connection, "SCRIPT", "LOAD", script.source)
+            return await _ask(connection, *command)
+        except self._read_only:
+            await connection.disconnect()
+            raise
+        finally:
+            await pool.release(connection)
+
     def _reason_for(self, error: Exception) -> str:
         return f"{self._name}: {str(error) or 'no answer'}"
 
     async def _close(self) -> None:
-        for client in self._clients.values():
-            await client.aclose()
+        await self._subscriber.aclose()
+        for pool in self._pools.values():
+            await pool.aclose()
 
 
-def _source_of(name: str) -> str:
+async def _ask(connection: "Connection", *command: Argument) -> Any:
+    await connection.send_command(*command)
+    return await connection.read_response()
+
+
+@cache
+def _script_named(name: str) -> _Script:
     scripts = files("tailrace.gateway.store") / "scripts"
     parts = ((scripts / f"{part}.lua").read_text() for part in ("common", name))
-    return "\n".join([*parts, "return api[ARGV[2]](unpack(ARGV, 3, math.min(#ARGV, 20)))"])
+    source = "\n".join([*parts, "return api[ARGV[2]](unpack(ARGV, 3, math.min(#ARGV, 20)))"]).encode()
+    return _Script(source, sha1(source, usedforsecurity=False).hexdigest())
