@@ -14,7 +14,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -29,9 +29,6 @@ from tailrace.gateway.store.valkey import Valkey
 
 SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_TO_WAIT = 1.0
-
-_Sent = asyncio.Future[Exception | None]
-"""It is completed after an exchange, with the error if that failed."""
 
 
 @dataclass
@@ -51,18 +48,23 @@ class _Decision:
             self.claim.undo(self.earlier)
 
 
-@dataclass
-class _Work:
-    """What waits for one account's next exchange with Valkey."""
+class _Report(NamedTuple):
+    """A caller's wait until Valkey has stored the load of all these accounts."""
 
-    waiters: list[_Sent] = field(default_factory=list)
-    with_batches: bool = False
+    accounts: Sequence[AnyAccount]
+    sent: asyncio.Future[Exception | None]
+
+    def end(self, error: Exception | None = None) -> None:
+        if not self.sent.done():
+            self.sent.set_result(error)
 
 
 class ClusterLimits:
     def __init__(self, valkey: Valkey) -> None:
         self._valkey = valkey
-        self._queued: dict[AnyAccount, _Work] = {}
+        self._queued: dict[AnyAccount, bool] = {}
+        """The accounts of the next exchange, and whether it is to include what their batches hold."""
+        self._reports: list[_Report] = []
         self._decisions: list[_Decision] = []
         self._active: dict[AnyAccount, int | None] = {}
         """The accounts that may have a load here. For one that has only recent requests, the number that Valkey has."""
@@ -90,16 +92,22 @@ class ClusterLimits:
 
     def report_soon(self, accounts: Iterable[AnyAccount]) -> None:
         for account in accounts:
-            self._work_for(account)
+            self._active[account] = None
+            self._queued.setdefault(account, False)
+            self._due.set()
 
     async def report(self, accounts: Sequence[AnyAccount]) -> None:
         """Send the accounts' load now. This never raises, and does not wait for a Valkey that is down."""
-        if (sent := self._once_sent(accounts)) and self._valkey.up:
-            await asyncio.wait(sent, timeout=_SECONDS_TO_WAIT)
+        if accounts and self._valkey.up:
+            report = self._queue_report(accounts)
+            timer = asyncio.get_running_loop().call_later(_SECONDS_TO_WAIT, report.end)
+            await report.sent
+            timer.cancel()
+        else:
+            self.report_soon(accounts)
 
     async def report_batches(self, accounts: Sequence[AnyAccount]) -> None:
-        for account in accounts:
-            self._work_for(account).with_batches = True
+        self._queued |= dict.fromkeys(accounts, True)
         await self.report(accounts)
 
     async def report_active_accounts(self) -> None:
@@ -108,9 +116,8 @@ class ClusterLimits:
 
     async def refresh(self, accounts: Sequence[AnyAccount]) -> None:
         """Update each account's `remote_load`, or raise a StoreError if Valkey cannot be reached."""
-        for sent in self._once_sent(accounts):
-            if error := await asyncio.shield(sent):
-                raise error
+        if accounts and (error := await self._queue_report(accounts).sent):
+            raise error
 
     async def remote_load(self, spenders: list[Spender]) -> list[RemoteLoad]:
         with suppress(StoreError):
@@ -118,20 +125,14 @@ class ClusterLimits:
             return [load_reports.remote_load_in(answer) for answer in answers]
         return [RemoteLoad()] * len(spenders)
 
-    def _once_sent(self, accounts: Sequence[AnyAccount]) -> list[_Sent]:
-        sent = [_Sent() for _ in accounts]
-        for account, waiter in zip(accounts, sent, strict=True):
-            self._work_for(account).waiters.append(waiter)
-        return sent
+    def _queue_report(self, accounts: Sequence[AnyAccount]) -> _Report:
+        self._reports.append(report := _Report(accounts, asyncio.Future()))
+        self.report_soon(accounts)
+        return report
 
     def _queue(self, decision: _Decision) -> None:
         self._decisions.append(decision)
         self.report_soon(decision.accounts)
-
-    def _work_for(self, account: AnyAccount) -> _Work:
-        self._active[account] = None
-        self._due.set()
-        return self._queued.setdefault(account, _Work())
 
     async def _run(self) -> None:
         while True:
@@ -141,24 +142,31 @@ class ClusterLimits:
 
     async def _exchange_or_fail(self) -> None:
         batch, decisions = self._queued, [one for one in self._decisions if not one.result.done()]
-        self._queued, self._decisions = {}, []
+        reports, self._queued, self._decisions, self._reports = self._reports, {}, [], []
         try:
-            await self._exchange(batch, decisions)
+            rejected = await self._exchange(batch, decisions)
         except Exception as error:
             # This task must survive any error, and no request may be left waiting.
             for decision in decisions:
                 decision.take_back()
                 if not decision.result.done():
                     decision.result.set_exception(error)
-            for work in batch.values():
-                _wake(work.waiters, error)
+            for report in reports:
+                report.end(error)
+            return
+        for report in reports:
+            if rejected.isdisjoint(report.accounts):
+                report.end()
+            else:
+                self._reports.append(report._replace(accounts=[*rejected.intersection(report.accounts)]))
 
-    async def _exchange(self, batch: dict[AnyAccount, _Work], decisions: list[_Decision]) -> None:
+    async def _exchange(self, batch: dict[AnyAccount, bool], decisions: list[_Decision]) -> set[AnyAccount]:
+        """Return the accounts whose load Valkey did not store. They are queued again."""
         # A request that is decided again must not lose its turn to one that came later.
         for decision in sorted(decisions, key=lambda one: one.hold.made_at):
             decision.verdict = decision.claim.decide(decision.hold)
         admitted = [one for one in decisions if not one.verdict]
-        reports = {account: load_reports.report_on(account, work.with_batches) for account, work in batch.items()}
+        reports = {account: load_reports.report_on(account, with_batches) for account, with_batches in batch.items()}
         for account in {account for one in admitted for account in one.accounts}:
             reports[account] |= load_reports.room_in_budget(account)
         for account in {account for one in admitted if not one.earlier for account in one.accounts}:
@@ -175,13 +183,11 @@ class ClusterLimits:
         for account, (_, period_start, _), answer in zip(batch, sent, answers, strict=True):
             account.remote_load = load_reports.remote_load_in(answer)._replace(period_start=period_start)
         self._answer_or_requeue(decisions, rejected)
-        for (account, work), (*_, recent) in zip(batch.items(), sent, strict=True):
-            if account in rejected:
-                self._work_for(account).waiters += work.waiters
-                continue
-            _wake(work.waiters)
+        self.report_soon(rejected)
+        for account, (*_, recent) in zip(batch, sent, strict=True):
             if not (account.holds or account.line or account in self._queued):
                 self._note_idle(account, reports[account]["load"], recent)
+        return rejected
 
     def _answer_or_requeue(self, decisions: list[_Decision], rejected: set[AnyAccount]) -> None:
         # A refusal may have been caused by an admission that is now taken back.
@@ -210,8 +216,3 @@ class ClusterLimits:
         arguments = map(msgspec.json.encode, (reports, requests))
         answers: list[list[Any]] = await self._valkey.call("limits", "share", self._valkey.node, *arguments)
         return answers
-
-
-def _wake(waiters: list[_Sent], error: Exception | None = None) -> None:
-    for waiter in waiters:
-        waiter.set_result(error)

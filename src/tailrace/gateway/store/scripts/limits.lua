@@ -34,10 +34,12 @@ local function load_of_other_nodes(id, own_node)
   local sums = {running = 0, held = 0, recent = 0, frees_at = 0, refills_at = 0, paused = 0, waiting = 0, ticket = ''}
   local loads = call('HGETALL', key('load', id))
   for at = 1, #loads, 2 do
-    if not call('ZSCORE', key('nodes'), loads[at]) then
-      call('HDEL', key('load', id), loads[at])
-    elseif loads[at] ~= own_node then
-      add_load(sums, loads[at + 1])
+    if loads[at] ~= own_node then
+      if call('ZSCORE', key('nodes'), loads[at]) then
+        add_load(sums, loads[at + 1])
+      else
+        call('HDEL', key('load', id), loads[at])
+      end
     end
   end
   return sums
@@ -48,12 +50,13 @@ local function add_spending(account)
     return 0
   end
   local counter = key('spent', account.id, account.period)
-  call('SET', counter, digits(account.in_ledger), 'NX', 'EX', SPENT_SECONDS)
-  local sum = math.max(call('GET', counter) + account.settled, account.in_ledger)
-  call('SET', counter, digits(sum), 'KEEPTTL')
+  local stored = tonumber(call('GET', counter))
+  local sum = math.max((stored or account.in_ledger) + account.settled, account.in_ledger)
   -- If it expired while requests end, it would start again without the last of them.
-  if account.settled > 0 then
-    call('EXPIRE', counter, SPENT_SECONDS)
+  if account.settled > 0 or not stored then
+    call('SET', counter, digits(sum), 'EX', SPENT_SECONDS)
+  elseif sum > stored then
+    call('SET', counter, digits(sum), 'KEEPTTL')
   end
   return sum
 end
