@@ -1,10 +1,11 @@
 import gzip
 import json
+import sys
 
 import pytest
 
 from tailrace.simulator import Reply
-from tests.gateway.capacity.support import KB, answer_on, body_of
+from tests.gateway.capacity.support import KB, Crowded, answer_on, body_of
 from tests.support.frames import HELLO
 from tests.support.gateway.process import QUESTION
 from tests.support.gateway.resumable import RESUMABLE, cancel
@@ -12,6 +13,12 @@ from tests.support.programs import wait_until
 
 CAP = "max_bodies_size = '1000KB'"
 FULL = 429, "seat_bodies_limit", "2"
+IN_A_SMALL_CONTAINER = """
+from tailrace.cli import main
+from tailrace.gateway.capacity import node
+node.usable_memory = lambda: 3000 * 1024
+main()
+"""
 PATHS = ["/v1/messages", "/v1/messages/count_tokens", "/v1/messages/batches"]
 
 
@@ -50,6 +57,27 @@ def test_a_body_that_could_never_fit_is_not_to_be_sent_again(node):
         assert answer_on(refused) == (413, None, None)
     node.reload(f"{CAP}\nmax_seat_share = 1")
     assert node.greedy.ask(content=body_of(1000 * KB)).status == 200
+
+
+def test_the_default_cap_lets_in_one_body_of_any_size_and_small_ones_beside_it(tmp_path, upstream):
+    large = body_of(2000 * KB)
+    batch = json.dumps({"requests": [{"custom_id": "a", "params": json.loads(large) | {"stream": False}}]})
+    with Crowded(tmp_path, upstream.url, command=[sys.executable, "-c", IN_A_SMALL_CONTAINER]) as node:
+        upstream.queue(*[Reply(body=HELLO)] * 2)
+        for sent in ({"content": large}, {"content": gzip.compress(large), "headers": {"content-encoding": "gzip"}}):
+            assert node.ask(**sent).record["outcome"] == "complete"
+            holds(node, 0)
+        first, second = node.admin.seat(), node.admin.seat()
+        wait_until(lambda: node.metric("seat_share") < 1)
+        assert first.ask("/v1/messages/batches", content=batch).status == 200
+        holds(node, 0)
+        upstream.queue(Reply(body=HELLO, fault="stall@3"), Reply(body=HELLO))
+        with first.open(content=large):
+            assert node.used("bodies") == 600 * KB
+            with node.begin(second, {"content-length": len(large)}) as refused:
+                assert answer_on(refused) == (503, "node_bodies_limit", "2")
+            assert second.ask(content=body_of(300 * KB)).status == 200
+        holds(node, 0)
 
 
 def test_a_resumable_streams_body_counts_until_its_end_whoever_reads(node, upstream):

@@ -9,8 +9,8 @@ from tailrace.protocol.message.api_error import APIError
 class BodyRoom:
     """Leaving its `with` block gives the room back."""
 
-    def __init__(self, bodies: Shares, seat_id: int) -> None:
-        self._bodies, self._seat_id, self._size = bodies, seat_id, 0
+    def __init__(self, bodies: Shares, seat_id: int, most_counted: int) -> None:
+        self._bodies, self._seat_id, self._most_counted, self._size = bodies, seat_id, most_counted, 0
 
     def __enter__(self) -> Self:
         return self
@@ -20,7 +20,7 @@ class BodyRoom:
 
     def grow_to(self, size: int) -> None:
         """Raise an APIError if there is no room for that many bytes in all."""
-        if size <= self._size:
+        if (size := min(size, self._most_counted)) <= self._size:
             return
         bodies = self._bodies
         # To try again would be of no use.
@@ -33,6 +33,7 @@ class BodyRoom:
 
     def resize(self, size: int) -> None:
         """Count a body that is in memory already, and so cannot be refused."""
+        size = min(size, self._most_counted)
         self._bodies.add(self._seat_id, size - self._size)
         self._size = size
 

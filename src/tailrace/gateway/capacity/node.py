@@ -1,5 +1,6 @@
 """One node's caps, with the limits that the settings now give them."""
 
+import sys
 from collections import Counter
 
 from tailrace.gateway.capacity.bodies import BodyRoom
@@ -16,6 +17,9 @@ _STORED = Cap("stored_streams", "max_stored_size", "resumable streams")
 _CONNECTIONS_FOR_SEATS = 0.9
 # A body is copied when it is changed or stored, and the gateway needs memory for other things too.
 _MEMORY_FOR_BODIES = 1 / 3
+# The default cap must not rule out a body that the size limits allow, so one body counts as no more than this part of
+# it. That leaves room for small bodies, but not for a second one like it.
+_MOST_COUNTED_FOR_BODY = 0.6
 
 
 class Capacity:
@@ -34,7 +38,9 @@ class Capacity:
         self.all_shares = of_seats, self.bodies, self.stored_streams
 
     def room_for_body(self, seat_id: int) -> BodyRoom:
-        return BodyRoom(self.bodies, seat_id)
+        if self._configuration.now.settings.max_bodies_size:
+            return BodyRoom(self.bodies, seat_id, sys.maxsize)
+        return BodyRoom(self.bodies, seat_id, int(self.bodies.limit() * min(self.seat_share(), _MOST_COUNTED_FOR_BODY)))
 
     def seat_share(self) -> float:
         return self._configuration.now.settings.max_seat_share if self.has_several_seats else 1
