@@ -4,7 +4,9 @@ import re
 
 from tailrace.protocol.message.events import Ping, RawEvent
 
-_USUAL_FRAME = re.compile(rb"event: [^\r\n]*+\ndata: [^\r\n]*+\n\n")
+# A dot is many times as fast as a set of characters, but it matches a carriage return.
+_USUAL_FRAME = re.compile(rb"event: .*+\ndata: .*+\n\n")
+_USUAL_FRAMES = re.compile(rb"(?:%s)++" % _USUAL_FRAME.pattern)
 _BLOCK = re.compile(rb"(?:[^\r\n]++(?:\r\n|\n|\r))++")
 _LINE_START = rb"(?<![^\r\n])"
 _DATA_LINE = re.compile(_LINE_START + rb"data[:\r\n]")
@@ -28,8 +30,11 @@ class Numbering:
         return bytes(pings) + self.numbered(raw)
 
     def numbered(self, frames: bytes) -> bytes:
-        if _USUAL_FRAME.fullmatch(frames):
-            return self._with_id(frames)
+        if b"\r" not in frames:
+            if _USUAL_FRAME.fullmatch(frames):
+                return self._with_id(frames)
+            if _USUAL_FRAMES.fullmatch(frames):
+                return b"".join(map(self._with_id, _USUAL_FRAME.findall(frames)))
         return _BLOCK.sub(self._number_block, frames)
 
     def _number_block(self, block: re.Match[bytes]) -> bytes:
