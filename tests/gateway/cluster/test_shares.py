@@ -97,3 +97,26 @@ def test_a_seat_that_grows_is_refused_and_does_not_end_the_stream_of_one_that_ho
         assert "room for resumable streams" in finished(here, growing).error[1]
         upstream.release()
         assert first.finish().body == numbered(large)
+
+
+def test_past_the_cap_the_seats_that_hold_much_are_stopped_and_a_modest_one_finishes(pair, upstream):
+    admin = Admin(here := pair[0])
+    greedy = [{"x-api-key": admin.seat().key} | RESUMABLE for _ in range(3)]
+    wait_until(lambda: metric(admin, here, "seat_share") < 1)
+    wait_until(lambda: metric(admin, here, "capacity_used", cap="stored_streams") < 20_000)
+    # Each of these fits in the share that its seat has at the start.
+    upstream.queue(*[Reply(body=counting(28, "x" * 10_000), fault="stall@3")] * 3)
+    with ExitStack() as stack:
+        large = [stack.enter_context(here.open(headers=headers)) for headers in greedy]
+        for live in large:
+            live.read_until(b"id: 3\n")
+        upstream.queue(Reply(body=(small := counting(100)), fault="stall@3", pace=200))
+        modest = stack.enter_context(here.open(headers=RESUMABLE))
+        modest.read_until(b"id: 3\n")
+        upstream.release()
+        answers = [live.finish() for live in large]
+        assert modest.finish().body == numbered(small)
+    assert sum(len(answer.body) for answer in answers) < 2 * 400 * 1024
+    ended = [answer for answer in answers if b"message_stop" not in answer.body]
+    assert len(ended) >= 2
+    assert all("room for resumable streams" in answer.error[1] for answer in ended)

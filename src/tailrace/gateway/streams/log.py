@@ -7,7 +7,7 @@ again, and streams are marked unreachable once that has taken longer than `lease
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 from typing import Self
@@ -18,8 +18,9 @@ from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.errors import SECONDS_FOR_LOCK, StoreError
 from tailrace.gateway.store.leases import Leases
-from tailrace.gateway.streams.backend import UNKNOWN_SEAT, Batch, ReadRange, StreamBackend, StreamIdentity, StreamRow
+from tailrace.gateway.streams.backend import Batch, ReadRange, StreamBackend, StreamIdentity, StreamRow
 from tailrace.gateway.streams.poller import StreamPoller, in_groups
+from tailrace.gateway.streams.room import StreamRoom
 from tailrace.gateway.streams.stream import Stream
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.events import RawEvent
@@ -27,8 +28,8 @@ from tailrace.protocol.message.events import RawEvent
 _SECONDS_BETWEEN_BATCHES = 0.05
 _SECONDS_AFTER_FAILURE = 0.25
 _LONGEST_BETWEEN_SWEEPS, _SHORTEST_BETWEEN_SWEEPS = 5.0, 0.1
-# The rest of `max_stored_size` is left for the streams that are running.
-_SHARE_FOR_NEW_STREAMS = 0.9
+# Other seats' events wait for a commit, and on SQLite so do their records.
+_BYTES_OF_SEAT_IN_COMMIT = 512 * 1024
 
 _log = logging.getLogger("tailrace.streams")
 
@@ -41,13 +42,15 @@ class StreamLog:
         self._poller = StreamPoller(backend.for_polling(), configuration)
         self.readers = 0
         self._produced, self._followed = self._poller.produced, self._poller.followed
-        self._creating: set[str] = set()
+        self._creating: dict[str, tuple[int, int]] = {}
+        """The seat and the request's size of each stream that is being created."""
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._changed: set[Stream] = set()
+        self._changed: dict[Stream, None] = {}
+        """The streams that wait for a commit, with the longest wait first."""
         self._due = asyncio.Event()
         self._closing = self._failing = self._node_stopping = False
         self._waiting_since: float | None = None
-        self._sizes, self._excess = sizes, 0.0
+        self._sizes, self._room = sizes, StreamRoom(sizes)
 
     @property
     def _settings(self) -> Settings:
@@ -76,19 +79,22 @@ class StreamLog:
 
     async def open(self, identity: StreamIdentity, request: bytes) -> Stream:
         """Return the stream that has the same idempotency key, or else a new one that this node produces."""
-        has_room = self.has_room_for(identity.seat_id, 1)
-        share = self._sizes.share_of(identity.seat_id, self._sizes.limit() + self._excess)
-        self._creating.add(identity.id)
+        seat_id = identity.seat_id
+        has_room, share = self.has_room_for(seat_id, 1), self._room.share_of(seat_id)
+        # It counts already, or any number of requests that come together would all find room.
+        self._creating[identity.id] = seat_id, (size := len(request) if has_room else 0)
+        self._sizes.add(seat_id, size)
         try:
             row = await self.backend.create(identity, self._node, request if has_room else None)
         finally:
-            self._creating.discard(identity.id)
+            del self._creating[identity.id]
+            self._sizes.add(seat_id, -size)
         if row is None:
-            raise self._sizes.refusal(identity.seat_id)
+            raise self._sizes.refusal(seat_id)
         return self._start_producing(row, request, share) if row.id == identity.id else self._stream_of(row)
 
     def has_room_for(self, seat_id: int, size: int) -> bool:
-        return self._sizes.fits(seat_id, size, self._sizes.limit() * _SHARE_FOR_NEW_STREAMS + self._excess)
+        return self._room.may_start(seat_id, size)
 
     def lock_for(self, identity: StreamIdentity) -> asyncio.Lock:
         """Requests with one idempotency key hold this in turn, so each sees whether the last one opened a stream."""
@@ -114,13 +120,14 @@ class StreamLog:
         producers = await self.backend.producers()
         orphans: dict[str, str] = {}
         for node in await self._leases.dead_among(producers - {self._node}) | (producers & {self._node}):
-            orphans |= dict.fromkeys(await self.backend.running_on(node) - self._produced.keys() - self._creating, node)
+            running = await self.backend.running_on(node)
+            orphans |= dict.fromkeys(running - self._produced.keys() - self._creating.keys(), node)
         return orphans
 
     async def take_over(self, stream_id: str, from_node: str) -> tuple[Stream, bytes | None] | None:
         taken = await self.backend.take_over(stream_id, from_node, self._node)
         # The share that it started with is not stored, so it gets the largest that it can have had.
-        return taken and (self._start_producing(*taken, self._largest_share), taken[1])
+        return taken and (self._start_producing(*taken, self._room.largest_share), taken[1])
 
     def has_expired(self, row: StreamRow) -> bool:
         cutoff = datetime.now(UTC) - timedelta(seconds=self._settings.stream_retention)
@@ -130,17 +137,14 @@ class StreamLog:
         """Return the error to report if the stream has no room for that many more bytes."""
         if stream.size + size > (limit := self._settings.max_stream_size):
             return APIError.new(502, f"The answer is over this gateway's limit of {limit:,} bytes (max_stream_size).")
-        sizes, seat_id = self._sizes, stream.row.seat_id
-        # A seat's share shrinks as others grow, which must not end the streams that it has running.
-        if sizes.seat_share() < 1 and sizes.held.get(seat_id, 0) + size <= stream.share_at_start:
-            return None
-        return None if sizes.fits(seat_id, size, sizes.limit() + self._excess) else sizes.refusal(seat_id)
+        seat_id = stream.row.seat_id
+        return None if self._room.may_grow(seat_id, size, stream.share_at_start) else self._sizes.refusal(seat_id)
 
     def add(self, stream: Stream, raw_events: list[RawEvent], outcome: str | None = None) -> None:
         """Queue events for the next commit. With an outcome, they are the stream's last."""
         if stream.produced_here and (growth := stream.add(raw_events, outcome)):
             self._sizes.add(stream.row.seat_id, growth)
-            self._changed.add(stream)
+            self._changed[stream] = None
             self._due.set()
 
     async def confirm_ownership(self, stream: Stream) -> None:
@@ -183,10 +187,6 @@ class StreamLog:
             stream.wake()
 
     @property
-    def _largest_share(self) -> float:
-        return self._sizes.limit() * self._sizes.seat_share()
-
-    @property
     def _is_delayed(self) -> bool:
         return self._failing or self._seconds_waited > _SECONDS_AFTER_FAILURE
 
@@ -214,10 +214,9 @@ class StreamLog:
         sizes = Counter(await self.backend.sweep())
         for stream in self._produced.values():
             sizes[stream.row.seat_id] += stream.size + stream.request_size
-        self._sizes.replace(sizes)
-        # Nodes do not see each other's running streams, so a seat can pass its share. Others must not pay for that.
-        share = self._largest_share
-        self._excess = sum(max(size - share, 0) for seat_id, size in sizes.items() if seat_id != UNKNOWN_SEAT)
+        for seat_id, size in self._creating.values():
+            sizes[seat_id] += size
+        self._room.recount(+sizes)
 
     async def _detect_outages(self) -> None:
         """Mark streams unreachable. This has its own task, since those that use the backend may be stuck in it."""
@@ -239,14 +238,23 @@ class StreamLog:
     async def _write_when_due(self) -> None:
         while not self._closing:
             await self._due.wait()
-            await asyncio.sleep(_SECONDS_BETWEEN_BATCHES if await self._write() else _SECONDS_AFTER_FAILURE)
-        await self._write()
+            await asyncio.sleep(_SECONDS_BETWEEN_BATCHES if await self._write_all() else _SECONDS_AFTER_FAILURE)
+        await self._write_all()
 
-    async def _write(self) -> bool:
-        self._due.clear()
-        changed, self._changed = self._changed, set()
+    async def _write_all(self) -> bool:
+        """Seats take turns, so what one seat adds meanwhile does not wait for all of another's backlog."""
+        while True:
+            self._due.clear()
+            chosen, self._changed = _next_turn(self._changed)
+            is_last = not self._changed
+            if not await self._write(chosen):
+                return False
+            if is_last:
+                return True
+
+    async def _write(self, streams: list[Stream]) -> bool:
         try:
-            for group in in_groups([stream for stream in changed if stream.backlog]):
+            for group in in_groups(streams):
                 self._waiting_since = self._waiting_since or asyncio.get_running_loop().time()
                 await self._append(group)
                 self._waiting_since = None
@@ -255,7 +263,7 @@ class StreamLog:
             if not self._failing:
                 _log.error("cannot store the events of resumable streams: %s", error)
             self._failing = True
-            self._changed |= changed
+            self._changed |= dict.fromkeys(streams)
             self._due.set()
             return False
         self._failing, self._waiting_since = False, None
@@ -282,3 +290,15 @@ class StreamLog:
         elif committed[-1].outcome and not committed[-1].withdrawn:
             # Only the backend knows which ending it stored, so readers must get it from there.
             self._poller.hand_over(stream)
+
+
+def _next_turn(waiting: Iterable[Stream]) -> tuple[list[Stream], dict[Stream, None]]:
+    """Return the streams for the next commit, and those that are left for a later one."""
+    chosen, left, sizes = [], dict[Stream, None](), dict[int, int]()
+    for stream in waiting:
+        if (size := sizes.get(seat_id := stream.row.seat_id, 0)) >= _BYTES_OF_SEAT_IN_COMMIT:
+            left[stream] = None
+        elif stream.backlog:
+            chosen.append(stream)
+            sizes[seat_id] = size + stream.size_of_next_commit
+    return chosen, left

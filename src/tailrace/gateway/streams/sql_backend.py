@@ -1,7 +1,10 @@
 """The stream backend that uses the database's tables `streams`, `batches` and `stream_requests`."""
 
+import asyncio
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import accumulate
@@ -29,6 +32,7 @@ from tailrace.gateway.streams.numbering import events_after
 
 # Kept small, since live streams wait while a deletion holds the write lock.
 _DELETED_AT_ONCE, _BYTES_DELETED_AT_ONCE = 20, 4 * 1024 * 1024
+_LARGE_REQUEST = 256 * 1024
 _KEPT = streams.c.deleted_at.is_(None)
 _RUNNING = _KEPT & streams.c.ended_at.is_(None)
 _CHOSEN = streams.c.id.in_(sa.bindparam("ids", expanding=True))
@@ -52,12 +56,15 @@ class SQLBackend:
 
     def __init__(self, store: Store, retention: Callable[[], float], reads: ReadQueue = "read") -> None:
         self._store, self._retention, self._reads = store, retention, reads
+        self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def for_polling(self) -> Self:
         return type(self)(self._store, self._retention, "poll")
 
     async def create(self, identity: StreamIdentity, node: str, request: bytes | None) -> StreamRow | None:
-        return await self._store.write(partial(_create, identity, node, request))
+        # Other seats' writes then wait for one of a seat's large requests at most, however many it sends.
+        async with self._turns[identity.seat_id] if len(request or b"") > _LARGE_REQUEST else nullcontext():
+            return await self._store.write(partial(_create, identity, node, request))
 
     async def find_repeated(self, identity: StreamIdentity) -> StreamRow | None:
         return await self._store.read(partial(_find_repeated, identity))

@@ -71,6 +71,12 @@ class Stream:
     def seconds_unread(self) -> float:
         return 0 if self.readers else self._loop.time() - self._last_read_at
 
+    @property
+    def size_of_next_commit(self) -> int:
+        """An ending deletes the stored request, which takes as long as writing it did."""
+        is_ending = self._uncommitted and self._uncommitted[-1].outcome
+        return self.backlog + (self.request_size if is_ending else 0)
+
     def note_read(self, time: datetime | None) -> None:
         """Record that a reader on any node read the stream at that time. None means now."""
         ago = (datetime.now(UTC) - time).total_seconds() if time else 0
