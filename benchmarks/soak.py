@@ -1,5 +1,6 @@
 """Seeded faults, aborts and slow readers against a real gateway under a memory cap, beside a greedy seat. Exits 1 if
-an answer or a record is wrong, if a cap refuses another seat, or if the gateway keeps anything afterwards. Linux only.
+an answer or a record is wrong, if another seat is refused or held up, or if the gateway keeps anything afterwards.
+Linux only.
 
 Run from the project's root: python -m benchmarks.soak [--seconds 600] [--seed 1] [--no-greedy]
 """
@@ -22,7 +23,7 @@ import httpx2
 import psutil
 
 from benchmarks.limits import megabytes
-from benchmarks.soak_calls import CALLER_TIMEOUT, IDLE_TIMEOUT, Caller, gist, plan, question
+from benchmarks.soak_calls import CALLER_TIMEOUT, IDLE_TIMEOUT, MUST_COMPLETE, Caller, gist, plan, question, timed
 from benchmarks.soak_greedy import CAPS, Greedy, GreedyUpstream
 from tailrace.protocol.message.usage import Usage
 from tailrace.simulator import Reply, Simulator
@@ -34,7 +35,9 @@ from tests.support.gateway.process import VERSION
 from tests.support.gateway.telemetry import Scrape
 from tests.support.sockets import serving_in_thread
 
-CALLS_PER_SECOND, MOST_AT_ONCE, EVENTS_PER_SECOND = 6, 60, 200
+# Half of the calls are the timed ones.
+CALLS_PER_SECOND, MOST_AT_ONCE, EVENTS_PER_SECOND = 12, 60, 200
+MOST_MILLISECONDS_TO_FIRST_EVENT = {"median": 200, "p99": 1000}
 SECONDS_FOR_A_CALL, SECONDS_TO_REST = 90, 90
 # Caches, thread pools and the allocator's arenas fill in the first round, so memory is compared with its end.
 ROUNDS, MOST_GROWTH = 4, 0.1
@@ -98,7 +101,8 @@ class Soak:
         rests = []
         for first in range(0, ROUNDS * per_round, per_round):
             with self._greedy.running() if self._with_greedy else nullcontext():
-                asyncio.run(self._make([plan(seed, number) for number in range(first, first + per_round)]))
+                numbers = range(first // 2, (first + per_round) // 2)
+                asyncio.run(self._make([kind(seed, number) for number in numbers for kind in (plan, timed)]))
             rests.append(self._at_rest(began))
             print(f"After round {len(rests)}: {rests[-1]}", flush=True)
         # The allocator keeps a varying part of what large bodies took. The memory cap is the check on those.
@@ -106,7 +110,11 @@ class Soak:
             self.problems.append(f"memory grew by more than {MOST_GROWTH:.0%} after the first round")
         print(f"CPU, with the callers and simulators: {(self._cpu_seconds() - cpu) / seconds:.0%} of a core")
         self._check_ledger()
-        self._check_fairness()
+        self._check_refusals()
+        self._check_delays()
+        peaks = (f"{megabytes(one, 'VmHWM'):.0f}" for one in (self._process, *self._process.children()))
+        print(f"Peak memory of the gateway and its parsing process: {' and '.join(peaks)} MB")
+        print("The well-behaved calls, by their readers:")
         for reader, ending in sorted(counts := Counter((call.reader, call.ending) for call in self.calls)):
             print(f"  reader {reader}, {ending}: {counts[reader, ending]}")
 
@@ -190,7 +198,11 @@ class Soak:
         held = {seat.usage("running", "held_usd") for seat in (*self._seats.values(), self._greedy.seat)}
         if outcomes["running"] or held != {(0, "0")} or len(records) > len(self.calls):
             self.problems.append(f"{len(self.calls)} calls left the records {outcomes} and the holds {held}")
-        print(f"{len(self.calls)} calls, {len(records)} records, {len(exact)} not estimated: {dict(outcomes)}")
+        print(f"{len(self.calls)} calls, {len(records)} records, {len(exact)} not estimated")
+        print("What the well-behaved callers saw, and the outcome in the ledger:")
+        pairs = Counter((call.ending, records.get(call.id, {}).get("outcome", "no id seen")) for call in self.calls)
+        for (ending, outcome), count in sorted(pairs.items()):
+            print(f"  {ending}, {outcome}: {count}")
 
     def _check_greedy_records(self, records):
         outcomes = Counter(record["outcome"] for record in records)
@@ -200,7 +212,7 @@ class Soak:
             self.problems.append(f"the greedy seat saw {len(seen)} whole answers, but has the records {outcomes}")
         print(f"The greedy seat's calls: {self._greedy.summary()}\nIts records: {dict(outcomes)}")
 
-    def _check_fairness(self):
+    def _check_refusals(self):
         total, refusals = self._scrape().total, "tailrace_capacity_refusals_total"
         for cap in ("connections", "bodies", "stored_streams"):
             greedy = total(refusals, cap=cap, seat=self._greedy.seat.name)
@@ -211,15 +223,24 @@ class Soak:
                 self.problems.append(f"the cap on {cap} refused a well-behaved seat")
             if self._with_greedy and not greedy:
                 self.problems.append(f"the greedy seat never reached the cap on {cap}")
-        plain = [call for call in self.calls if not call.fault and call.reader == "whole" and call.stream]
-        cuts = statistics.quantiles([call.seconds_to_headers or 0 for call in plain], n=100, method="inclusive")
-        print(
-            f"Well-behaved streams with no fault: {len(plain)}, "
-            f"of which {sum(call.ending != 'complete' for call in plain)} failed. "
-            f"Their headers took {cuts[49] * 1000:.0f} ms (median) and {cuts[98] * 1000:.0f} ms (p99)"
-        )
-        peaks = (f"{megabytes(one, 'VmHWM'):.0f}" for one in (self._process, *self._process.children()))
-        print(f"Peak memory of the gateway and its parsing process: {' and '.join(peaks)} MB")
+
+    def _check_delays(self):
+        faultless = [call for call in self.calls if not call.fault and call.reader in MUST_COMPLETE]
+        failed = sum(call.ending != "complete" for call in faultless)
+        print(f"Well-behaved calls with no fault that were read to the end: {len(faultless)}, with {failed} errors")
+        for kind, resumable in {"plain": False, "resumable": True}.items():
+            waits = [
+                call.seconds_to_first_event * 1000
+                for call in self.calls
+                if call.seconds_to_first_event and call.resumable == resumable
+            ]
+            cuts = statistics.quantiles(waits, n=100, method="inclusive")
+            figures = {"median": cuts[49], "p99": cuts[98], "most": max(waits)}
+            shown = ", ".join(f"{name} {figure:.0f} ms" for name, figure in figures.items())
+            print(f"First event of {len(waits)} {kind} streams: {shown}")
+            for name, most in MOST_MILLISECONDS_TO_FIRST_EVENT.items():
+                if figures[name] > most:
+                    self.problems.append(f"the {name} wait for a {kind} stream's first event is over {most} ms")
 
 
 def main():

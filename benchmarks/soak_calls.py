@@ -26,6 +26,7 @@ FAULTS = [
 ]
 READERS = {"whole": 600, "leaves": 150, "reconnects": 150, "cancels": 80, "slow": 10, "stuck": 10}
 NEED_RESUMABLE, NEED_BULK = ("reconnects", "cancels"), ("slow", "stuck")
+MUST_COMPLETE = ("whole", "timed", "reconnects", "slow")
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Call:
     id: str | None = None
     ending: str = "left"
     error: str = ""
-    seconds_to_headers: float | None = None
+    seconds_to_first_event: float | None = None
 
 
 def plan(seed, number):
@@ -56,6 +57,12 @@ def plan(seed, number):
     fault = chance.choice(FAULTS).format(at=f"{chance.randrange(24) / 2:g}") if chance.random() < 0.5 else ""
     seat = chance.choice(["native", "native", "bedrock"])
     return Call(reader, seat, (marker, chance.random() < 0.15), fault, stream, resumable, chance, number)
+
+
+def timed(seed, number):
+    """A short stream with no fault. Every other one is resumable."""
+    chance = random.Random(f"{seed} {number}")
+    return Call("timed", "native", ("[words:1]", False), "", True, number % 2 == 1, chance, number)
 
 
 def question(shape, more=""):
@@ -82,18 +89,18 @@ class Caller:
         call, chance = self._call, self._chance
         body = question(call.shape, f"{call.number} {call.fault}")
         body |= {"model": chance.choice(MODELS), "stream": call.stream}
-        options = {"tailrace-recovery": chance.choice(MODES), "tailrace-resumable": str(call.resumable).lower()}
-        began = time.monotonic()
+        mode = "auto" if call.reader == "timed" else chance.choice(MODES)
+        options = {"tailrace-recovery": mode, "tailrace-resumable": str(call.resumable).lower()}
+        self._began = time.monotonic()
         with suppress(TimeoutError):
             async with (
                 asyncio.timeout(chance.uniform(0, 0.15) if call.reader == "leaves" else None),
                 self._session.post("/v1/messages", json=body, headers=self._headers | options) as response,
             ):
-                call.seconds_to_headers = time.monotonic() - began
                 call.id = response.headers["tailrace-request-id"]
                 if (received := await getattr(self, f"_{call.reader}")(response)) is not None:
                     call.ending = self._judge(response.status, received)
-        if not call.fault and call.reader in ("whole", "reconnects", "slow"):
+        if not call.fault and call.reader in MUST_COMPLETE:
             assert call.ending == "complete", f"a call with no fault ended as {call.ending}"
         assert call.reader != "stuck" or call.ending != "failed", "a stuck reader's call failed"
 
@@ -101,6 +108,11 @@ class Caller:
         return await response.read()
 
     _leaves = _whole
+
+    async def _timed(self, response):
+        first = await response.content.readany()
+        self._call.seconds_to_first_event = time.monotonic() - self._began
+        return first + await response.read()
 
     async def _slow(self, response):
         pieces = []

@@ -30,7 +30,8 @@ class Greedy:
         self.seat, self._url = seat, urlsplit(gateway.url)
         self.endings = []
         """For each call, its record's id and what it ended in."""
-        self._bodies = one_string(), small_values()
+        string = one_string()
+        self._kinds = (string, {}), (small_values(), {}), (string, RESUMABLE)
 
     @contextmanager
     def running(self):
@@ -38,7 +39,7 @@ class Greedy:
         with ThreadPoolExecutor(SENDERS + FILLERS + 1) as pool:
             work = [
                 pool.submit(self._hold_connections, done),
-                *(pool.submit(self._repeat, self._bodies[number % 2], {}, done) for number in range(SENDERS)),
+                *(pool.submit(self._repeat, *self._kinds[number % 3], done) for number in range(SENDERS)),
                 *(pool.submit(self._repeat, body_with("Hi"), RESUMABLE, done) for _ in range(FILLERS)),
             ]
             try:
