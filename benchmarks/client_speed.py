@@ -23,6 +23,7 @@ from tests.support.isolation import allow_only_loopback, environment, scrub_envi
 
 ROUNDS = 7
 SECONDS_FOR_ROUNDS = 8
+GOAL_FOR_TEXT = 25
 ACCOUNT = {"api_key": "dummy", "base_url": "http://127.0.0.1:9"}
 REQUEST = {"model": "benchmark", "max_tokens": 1000, "messages": [{"role": "user", "content": "Hi"}]}
 FRAGMENTS = [f"word {at:06} " for at in range(20_000)]
@@ -116,14 +117,14 @@ def compare_reading(home: str) -> None:
         return times[0]
 
     both, scale = (ours, theirs), 1e6 / len(text)
-    seconds = compare("20,000 text deltas, one event a chunk", final_block, both, text, TEXT, 10)
+    seconds = compare("20,000 text deltas, one event a chunk", final_block, both, text, TEXT, GOAL_FOR_TEXT)
     if typescript := typescript_seconds(text, home):
         report("  beside the TypeScript SDK", seconds * scale, typescript * scale, "µs/event", 3)
     else:
         print("  the TypeScript SDK is left out: it needs Node, and npm install in tests/compatibility")
-    compare("  read through text_stream", text_stream, both, text, TEXT, None)
-    compare("  async", async_final_text, (tailrace.AsyncClient, anthropic.AsyncAnthropic), text, TEXT, None)
-    compare("The same in 16 KB chunks", final_block, both, workloads.in_chunks(text, 16384), TEXT, 20)
+    compare("  read through text_stream", text_stream, both, text, TEXT, GOAL_FOR_TEXT)
+    compare("  async", async_final_text, (tailrace.AsyncClient, anthropic.AsyncAnthropic), text, TEXT, GOAL_FOR_TEXT)
+    compare("The same in 16 KB chunks", final_block, both, workloads.in_chunks(text, 16384), TEXT, GOAL_FOR_TEXT)
     for name, tool_input in (
         ("1 MB tool input in 20-byte fragments", workloads.file_input(1024 * 1024)),
         ("256 KB list of small objects", workloads.rows_input(256 * 1024)),

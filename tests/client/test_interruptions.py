@@ -126,12 +126,15 @@ def test_a_wait_that_is_cancelled_before_it_begins_loses_nothing(api):
     assert asyncio.run(main()) == ["Hello, ", "世界"]
 
 
-def test_ctrl_c_between_an_event_and_its_text_leaves_no_hole():
-    def interrupt(frame, *_):
-        if frame.f_code.co_filename.endswith("surrogates.py"):
+@pytest.mark.parametrize(("between", "module"), [([frames.PING], "surrogates.py"), ([], "sync_driver.py")])
+def test_ctrl_c_between_an_event_and_its_text_leaves_no_hole(between, module):
+    def interrupt(frame, step, _):
+        if step == "return" and frame.f_code.co_filename.endswith(module):
             raise KeyboardInterrupt
+        return interrupt
 
-    client = tailrace.Client(api_key="dummy", http_client=httpx2.Client(transport=Canned(frames.HELLO_FRAMES)))
+    canned = Canned([*frames.HELLO_FRAMES[:3], *between, *frames.HELLO_FRAMES[3:]])
+    client = tailrace.Client(api_key="dummy", http_client=httpx2.Client(transport=canned))
     texts, tracer = client.stream(**question()).text_stream, sys.gettrace()
     assert next(texts) == "Hello, "
     try:

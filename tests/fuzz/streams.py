@@ -69,13 +69,18 @@ def in_batches(reader, chunks):
 def in_fast_paths(reader, chunks):
     fast_path = None
     for chunk in chunks:
-        if fast_path and (taken := fast_path.take(chunk)):
+        fragment = fast_path and fast_path.take_fragment(chunk)
+        as_fragment = fragment is not None and [(fast_path.take_unreported(), chunk)]
+        if fast_path and (taken := as_fragment or fast_path.take(chunk)):
+            fast_path.take_unreported()
             yield from taken
             continue
         last = None
         for last in reader.feed_batched(chunk):
             yield last
         fast_path = reader.fast_path_after(last[0]) if last and type(last[0]) is ContentBlockDelta else None
+        if fast_path:
+            fast_path.expect_frames_like(last[1])
 
 
 def read(way, chunks, limit):

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from concurrent import futures
 from inspect import isasyncgen
+from typing import TypeVar
 
 import anyio
 import anyio.to_thread
@@ -18,6 +19,8 @@ from tailrace.protocol.message.events import RawEvent
 from tailrace.recovery.machine import SECONDS_TO_LINGER
 from tailrace.recovery.policy import TimeLimit
 
+_T = TypeVar("_T")
+
 
 class AsyncDriver:
     """The async form of `SyncDriver`. Cancelling a read closes the connection."""
@@ -32,7 +35,9 @@ class AsyncDriver:
     async def open(self) -> None:
         await self.read(until=State.STREAMING)
 
-    async def read(self, until: State | None = None) -> list[RawEvent]:
+    async def read(
+        self, on_fragment: Callable[[str], _T] | None = None, until: State | None = None
+    ) -> list[RawEvent] | _T:
         exchange, clock = self.exchange, self._clock
         try:
             exchange.stall_clock.counted_until = clock()
@@ -44,9 +49,16 @@ class AsyncDriver:
                             await self._send()
                         continue
                     async for chunk in self._chunks:
-                        if raw_events := self._source.feed(chunk):
+                        fast_path = self._source.fast_path
+                        if on_fragment and fast_path and (fragment := fast_path.take_fragment(chunk)) is not None:
+                            if picked := on_fragment(fragment):
+                                return picked
+                            if exchange.over:
+                                break
+                            exchange.stall_clock.counted_until = clock()
+                        elif raw_events := self._source.feed(chunk):
                             return raw_events
-                        if exchange.stopped:
+                        elif exchange.stopped:
                             await self._read_body_end()
                             break
                 except PROBLEMS as error:

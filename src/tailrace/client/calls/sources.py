@@ -19,6 +19,9 @@ _MAX_DOCUMENT = 256 * 1024 * 1024
 
 
 class Source(ABC):
+    fast_path: DeltaFastPath | None = None
+    """Set while plain deltas go straight to the caller. A chunk that it takes must not be fed."""
+
     @abstractmethod
     def feed(self, chunk: bytes) -> list[RawEvent]:
         """Raises one of the PROBLEMS."""
@@ -63,30 +66,31 @@ class EventSink(NamedTuple):
 
 
 class SSESource(Source):
-    """Server-sent events. While each chunk is one more plain delta, a fast path halves the time for an event."""
+    """Server-sent events. While each chunk is one more plain delta, a fast path skips the recovery machine."""
 
     def __init__(self, sink: EventSink) -> None:
         self._sink = sink
-        self._fast_path: DeltaFastPath | None = None
         # Another thread may close the stream, or ask for its usage, while the reader is in the fast path.
         self._lock = threading.Lock()
 
     def feed(self, chunk: bytes) -> list[RawEvent]:
-        if self._fast_path and (delta := self._fast_path.take(chunk)):
+        if (fast_path := self.fast_path) and (delta := fast_path.take(chunk)):
             return delta
         self.close()
-        if raw_events := self._sink.feed(chunk):
-            self._fast_path = self._sink.recovery.fast_path_after(raw_events[-1][0])
+        raw_events = self._sink.feed(chunk)
+        if raw_events and (fast_path := self._sink.recovery.fast_path_after(raw_events[-1][0])):
+            fast_path.expect_frames_like(raw_events[-1][1])
+            self.fast_path = fast_path
         return raw_events
 
     def flush(self) -> None:
         with self._lock:
-            if self._fast_path:
-                self._sink.meter.add(self._fast_path.take_unreported())
+            if self.fast_path:
+                self._sink.meter.add(self.fast_path.take_unreported())
 
     def close(self) -> None:
         with self._lock:
-            sink, fast_path, self._fast_path = self._sink, self._fast_path, None
+            sink, fast_path, self.fast_path = self._sink, self.fast_path, None
             if fast_path and (total := fast_path.total()):
                 sink.meter.add(fast_path.take_unreported())
                 sink.recovery.leave_fast_path(total)

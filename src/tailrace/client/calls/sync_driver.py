@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from threading import RLock, get_ident
+from typing import TypeVar
 
 import httpx2
 
@@ -19,6 +20,8 @@ from tailrace.recovery.policy import TimeLimit
 
 _SECONDS_FOR_READER_TO_LEAVE = 2
 _BODY_END = TimeLimit(SECONDS_TO_LINGER, "the wait for the body's end")
+
+_T = TypeVar("_T")
 
 
 class SyncDriver:
@@ -38,8 +41,12 @@ class SyncDriver:
         """Make attempts until one is streaming, or the exchange is over."""
         self.read(until=State.STREAMING)
 
-    def read(self, until: State | None = None) -> list[RawEvent]:
-        """Return the next events, or none once the exchange is over or in the state `until`."""
+    def read(self, on_fragment: Callable[[str], _T] | None = None, until: State | None = None) -> list[RawEvent] | _T:
+        """Return the next events, or none once the exchange is over or in the state `until`.
+
+        While each chunk is one more delta like the last event, `on_fragment` may get its text in place of an event. If
+        that returns anything but None or "", so does the read.
+        """
         exchange, clock = self.exchange, self._clock
         try:
             self._reader = get_ident()
@@ -51,9 +58,16 @@ class SyncDriver:
                         self._send()
                         continue
                     for chunk in self._chunks:
-                        if raw_events := self._source.feed(chunk):
+                        fast_path = self._source.fast_path
+                        if on_fragment and fast_path and (fragment := fast_path.take_fragment(chunk)) is not None:
+                            if picked := on_fragment(fragment):
+                                return picked
+                            if exchange.over:
+                                break
+                            exchange.stall_clock.counted_until = clock()
+                        elif raw_events := self._source.feed(chunk):
                             return raw_events
-                        if exchange.stopped:
+                        elif exchange.stopped:
                             self._read_body_end()
                             break
                 except PROBLEMS as error:

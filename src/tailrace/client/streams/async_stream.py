@@ -64,7 +64,7 @@ class AsyncMessageStream(BaseStream):
     def text_stream(self) -> AsyncIterator[str]:
         """The answer's text as it arrives, in whole characters. Raises RuntimeError if `rewind` is on."""
         refuse_text_stream_with(self.exchange.call.rewind)
-        return AsyncCalls(partial(self._next_picked, self._text_of))
+        return AsyncCalls(self._next_text)
 
     @property
     def input_previews(self) -> AsyncIterator[InputPreview]:
@@ -88,10 +88,9 @@ class AsyncMessageStream(BaseStream):
 
     async def until_done(self) -> None:
         self._fold_unread()
-        read, add = self._driver.read, self._adder()
-        while raw_events := await read():
-            for event, _ in raw_events:
-                add(event)
+        add_fragment = None
+        while raw_events := await self._driver.read(add_fragment):
+            add_fragment = self._fold(raw_events)
         self._raise_unless_whole()
 
     async def get_final_message(self) -> Message:
@@ -115,6 +114,16 @@ class AsyncMessageStream(BaseStream):
         await self._driver.open()
         if self.exchange.failure:
             await self.until_done()
+
+    async def _next_text(self) -> str:
+        if fragments := self._open_text:
+            if isinstance(read := await self._driver.read(str), str):
+                fragments.append(read)
+                return read
+            self._queue(read)
+        text = await self._next_picked(self._text_of)
+        self._note_text_read()
+        return text
 
     async def _next_picked(self, pick: Callable[[Event], _T | None]) -> _T:
         while not (picked := pick(await self.__anext__())):

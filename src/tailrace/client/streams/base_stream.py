@@ -8,7 +8,7 @@ import httpx2
 from tailrace.billing.metering.attempt import Attempt
 from tailrace.billing.prices.cost import Cost
 from tailrace.billing.prices.price_list import Prices
-from tailrace.client.calls.exchange import Exchange, State
+from tailrace.client.calls.exchange import Exchange
 from tailrace.client.records.bill import Bill
 from tailrace.protocol.errors import StreamError
 from tailrace.protocol.message.blocks import TextBlock
@@ -25,7 +25,7 @@ from tailrace.protocol.message.events import (
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.message.usage import Tokens
 from tailrace.protocol.stream.builder import MessageBuilder
-from tailrace.protocol.stream.fast_path import DeltaBatch
+from tailrace.protocol.stream.fast_path import DeltaBatch, events_in
 from tailrace.protocol.stream.preview import InputPreview
 from tailrace.protocol.wire.surrogates import WholeCharacters
 
@@ -44,6 +44,8 @@ class BaseStream:
         self._builder = MessageBuilder()
         self._unread: deque[Event] = deque()
         self._characters = WholeCharacters()
+        self._open_text: list[str] | None = None
+        """The fragments of the text that is being read, while the next can go to the reader with no event made."""
         self._error: StreamError | None = None
         self._last_read: Event = Ping()
         exchange.reports_ids = True
@@ -121,24 +123,23 @@ class BaseStream:
             self._text_of(event)
         return []
 
-    def _fold(self, raw_events: list[RawEvent]) -> None:
+    def _fold(self, raw_events: list[RawEvent]) -> Callable[[str], None] | None:
+        """Add the events to the message. If they end in a plain delta, return what adds the text of another."""
         for event, _ in raw_events:
             self._add(event)
+        fragments = self._builder.fragments_after(raw_events[-1][0]) if raw_events else None
+        return None if fragments is None else fragments.append
 
     def _add(self, event: Event) -> None:
         if type(event) is not Ping:
             self._builder.add(event)
             self._last_read = event
 
-    def _adder(self) -> Callable[[Event], None]:
-        """A stream that has opened without ids need not note each event, which would add a twentieth to its time."""
-        is_plain = self.exchange.state is State.STREAMING and not self.exchange.resumable
-        return self._builder.add if is_plain else self._add
-
     def _queue(self, raw_events: list[RawEvent]) -> None:
+        self._open_text = None
         for event, raw in self._after_position(raw_events) if self.exchange.position else raw_events:
             if type(raw) is DeltaBatch:
-                self._unread += raw.events
+                self._unread += events_in((event, raw))
             elif type(event) is not Ping:
                 self._unread.append(event)
 
@@ -155,6 +156,11 @@ class BaseStream:
             case ContentBlockStop():
                 return self._characters.flush()
         return ""
+
+    def _note_text_read(self) -> None:
+        """Call it when an event has given the reader some text."""
+        is_clear = not (self._unread or self._characters.is_waiting)
+        self._open_text = self._builder.fragments_after(self._last_read) if is_clear else None
 
     def _preview_after(self, event: Event) -> InputPreview | None:
         if type(event) is ContentBlockDelta and type(event.delta) is InputJSONDelta:

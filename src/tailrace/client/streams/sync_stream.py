@@ -49,7 +49,7 @@ class MessageStream(BaseStream):
     def text_stream(self) -> Iterator[str]:
         """The answer's text as it arrives, in whole characters. Raises RuntimeError if `rewind` is on."""
         refuse_text_stream_with(self.exchange.call.rewind)
-        return iter(partial(self._next_picked, self._text_of), None)
+        return iter(self._next_text, None)
 
     @property
     def input_previews(self) -> Iterator[InputPreview]:
@@ -57,12 +57,11 @@ class MessageStream(BaseStream):
         return iter(partial(self._next_picked, self._preview_after), None)
 
     def until_done(self) -> None:
-        read, add = self._driver.read, self._adder()
+        add_fragment = None
         try:
             self._fold_unread()
-            while raw_events := read():
-                for event, _ in raw_events:
-                    add(event)
+            while raw_events := self._driver.read(add_fragment):
+                add_fragment = self._fold(raw_events)
         except BaseException as interruption:
             self._abort(interruption)
             raise
@@ -84,6 +83,20 @@ class MessageStream(BaseStream):
     def close(self) -> None:
         """Close the connection. Every later read of an unfinished message raises IncompleteStream."""
         self._driver.close()
+
+    def _next_text(self) -> str:
+        if fragments := self._open_text:
+            try:
+                if isinstance(read := self._driver.read(str), str):
+                    fragments.append(read)
+                    return read
+                self._queue(read)
+            except BaseException as interruption:
+                self._abort(interruption)
+                raise
+        text = self._next_picked(self._text_of)
+        self._note_text_read()
+        return text
 
     def _next_picked(self, pick: Callable[[Event], _T | None]) -> _T:
         unread = self._unread

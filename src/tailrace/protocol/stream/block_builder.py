@@ -59,6 +59,12 @@ class BlockBuilder:
             if isinstance(fragment := delta.extra.get(name), str):
                 self._appended[name].append(fragment)
 
+    def fragments_like(self, delta: Delta) -> list[str] | None:
+        """Appending to this list is the same as adding a delta of that kind, which must have been added before."""
+        if type(delta) is InputJSONDelta:
+            return self._input
+        return self._appended.get("text" if type(delta) is TextDelta else "thinking")
+
     def preview(self) -> InputPreview:
         """Fragments are parsed only now, so a caller who never asks pays nothing."""
         unseen, self._previewed = "".join(self._input[self._previewed :]), len(self._input)

@@ -15,6 +15,7 @@ from tailrace.protocol.message.events import (
 from tailrace.protocol.message.fold import fold_envelope
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.stream.block_builder import BlockBuilder
+from tailrace.protocol.stream.fast_path import is_plain
 from tailrace.protocol.stream.preview import InputPreview
 
 
@@ -50,6 +51,12 @@ class MessageBuilder:
                 self._blocks[event.index] = self._builders.pop(event.index).closed()
             case MessageStop():
                 self.stopped = True
+
+    def fragments_after(self, last: Event) -> list[str] | None:
+        """If the event that was added last is a plain delta, the list to which the text of more like it can go."""
+        if type(last) is ContentBlockDelta and is_plain(last):
+            return self._builders[last.index].fragments_like(last.delta)
+        return None
 
     def snapshot(self) -> Message | None:
         if self._envelope is None:

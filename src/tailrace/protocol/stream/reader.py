@@ -128,7 +128,7 @@ class EventReader:
             if position < frames.start():
                 yield from self.feed(chunk[position : frames.start()])
             position = frames.start()
-            if (raw_event := as_batch(frames[0])) and self._skips_decoder(*raw_event):
+            if (raw_event := as_batch(frames)) and self._skips_decoder(*raw_event):
                 position = frames.end()
                 yield raw_event
         yield from self.feed(chunk[position:])

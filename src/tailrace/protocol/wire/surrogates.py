@@ -17,6 +17,10 @@ class WholeCharacters:
     def __init__(self) -> None:
         self._high_surrogate = ""
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._high_surrogate)
+
     def add(self, fragment: str) -> str:
         text, self._high_surrogate = self._high_surrogate + fragment, ""
         if text.isascii():

@@ -1,0 +1,105 @@
+"""Plain deltas skip the full reader, and nothing but the time shows it."""
+
+import httpx2
+import pytest
+
+import tailrace
+from tests.client.support import Canned, question
+from tests.support import frames
+from tests.support.driver import PREFILL_MODEL
+
+HEAD = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":'
+OPENING, ENDING = [frames.start(), frames.open_block()], [frames.close_block(), frames.end(), frames.STOP]
+
+
+def delta(string, tail=b"}}\n\n", head=HEAD):
+    return head + string + tail
+
+
+ODD_FRAMES = {
+    "escapes": [delta(rb'"\"}}\n\n\\\u00e9\ud83c\udf0a\/"')],
+    "no text": [delta(b'""')],
+    "padding": [delta(b'"x"', b"}" + b" " * size + b"}\n\n") for size in (1, 15, 200)],
+    "spaces": [frames.text("世界")] * 3,
+    "a split character": [delta(rb'"\ud83c"'), delta(rb'"\udf0a"')],
+    "half a character": [delta(rb'"\ud83c"')],
+    "split UTF-8": [delta(b'"\xc3"'), delta(b'"\xa9"')],
+    "a bad escape": [delta(rb'"\x"')],
+    "an escaped end": [delta(rb'"x\"')],
+    "one quote": [delta(b'"')],
+    "a control character": [delta(b'"\t"')],
+    "a line feed": [delta(b'"a\nb"')],
+    "a carriage return": [delta(b'"a\rb"')],
+    "a line end before the string": [delta(b'\n"x"')],
+    "no head": [b'"x"}}\n\n', b'x"}}\n\n'],
+    "no blank line": [delta(b'"x"', b"}}\n")],
+    "two strings": [delta(b'"x""y"')],
+    "a number": [delta(b"1")],
+    "another field": [delta(b'"x","more":"y"')],
+    "a replayed delta": [delta(b'"x"', b'},"replayed":true}\n\n')] * 3,
+    "another block": [delta(b'"x"', head=HEAD.replace(b"0", b"1"))] * 2,
+    "another kind": [delta(b'"x"', head=HEAD.replace(b'"text', b'"thinking'))] * 2,
+    "another kind's field": [delta(b'"x"', head=HEAD.replace(b'"text"', b'"thinking"'))] * 2,
+    "a ping": [frames.PING],
+    "a closed block": [frames.close_block()],
+    "an error": [frames.error()],
+}
+READERS = {
+    "message": lambda stream: [stream.get_final_message()],
+    "text": lambda stream: stream.text_stream,
+    "events": lambda stream: stream,
+}
+
+
+def outcome(chunks, reader):
+    seen, problem, http = [], None, httpx2.Client(transport=Canned(chunks))
+    with tailrace.Client(api_key="dummy", http_client=http, recovery="off").stream(**question()) as stream:
+        try:
+            for item in READERS[reader](stream):
+                seen.append((item, stream.current_message_snapshot))
+        except tailrace.StreamError as error:
+            problem = type(error), str(error), error.partial
+    return seen, problem, stream.usage
+
+
+@pytest.mark.parametrize("name", ODD_FRAMES)
+def test_an_odd_frame_among_plain_deltas_is_read_as_the_full_reader_reads_it(name):
+    body = b"".join(chunks := [*OPENING, *[delta(b'"a"')] * 3, *ODD_FRAMES[name], *[delta(b'"b"')] * 3, *ENDING])
+    in_halves = [half for chunk in chunks for half in (chunk[:3], chunk[3:])]
+    for reader in READERS:
+        expected = outcome(in_halves, reader)
+        assert outcome(chunks, reader) == expected
+        assert outcome(map(bytearray, chunks), reader) == expected
+        assert outcome([body], reader) == expected
+
+
+@pytest.mark.parametrize("reader", ["message", "text"])
+def test_a_cut_is_continued_from_all_the_text_so_far(make, reader):
+    cut = [*OPENING, *map(frames.text, ["One", ", two", ", three"])]
+    canned = Canned(cut, [*OPENING, *map(frames.text, [", four", ", five"]), *ENDING])
+    with make.client(None, canned).stream(**question(model=PREFILL_MODEL)) as stream:
+        text = stream.get_final_text() if reader == "message" else "".join(stream.text_stream)
+    assert canned.asked[1]["messages"][-1]["content"] == "One, two, three"
+    assert text == stream.current_message_snapshot.text == "One, two, three, four, five"
+
+
+def test_ways_of_reading_can_take_turns(make):
+    thoughts = [frames.delta(1, type="thinking_delta", thinking=word) for word in "xyz"]
+    thinking = [frames.close_block(), frames.open_block(1, type="thinking", thinking=""), *thoughts]
+    body = [*OPENING, *map(frames.text, "abcde"), *thinking, frames.close_block(1), frames.end(), frames.STOP]
+    with make.client(None, Canned(body)).stream(**question()) as stream:
+        texts = stream.text_stream
+        assert [next(texts), next(texts), next(stream).delta.text, next(texts)] == list("abcd")
+        assert [next(stream).type for _ in range(4)][-1] == "content_block_delta"
+        assert list(texts) == []
+        text, thought = stream.get_final_message().content
+    assert (text.text, thought.thinking) == ("abcde", "xyz")
+
+
+def test_the_time_that_deltas_took_to_come_is_no_stall(make, clock):
+    def slowly():
+        clock.now += 500
+        return frames.text("a")
+
+    canned = Canned([*OPENING, *[slowly] * 5, frames.PING, *ENDING])
+    assert make.client(None, canned, recovery="off").stream(**question()).get_final_text() == "aaaaa"
