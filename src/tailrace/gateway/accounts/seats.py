@@ -14,6 +14,7 @@ from tailrace.gateway.store.tables import seats, teams
 from tailrace.problems import NotFound
 
 _NOT_DELETED = seats.c.deleted_at.is_(None)
+SECOND_SEAT = sa.select(seats.c.id).where(_NOT_DELETED).offset(1).limit(1)
 _WITH_TEAM = sa.select(seats, *TEAM_COLUMNS).outerjoin_from(seats, teams)
 _WITH_ID = _WITH_TEAM.where(seats.c.id == sa.bindparam("id"))
 # An import runs these for each row while it holds the lock, and building a statement takes longer than running it.
@@ -136,10 +137,6 @@ def seats_by_folded_name(connection: sa.Connection) -> dict[str, Seat]:
 
 def count_seats(connection: sa.Connection, team: Team) -> int:
     return connection.execute(sa.select(sa.func.count()).where(_NOT_DELETED, seats.c.team_id == team.id)).scalar_one()
-
-
-def has_several_seats(connection: sa.Connection) -> bool:
-    return connection.scalar(sa.select(seats.c.id).where(_NOT_DELETED).offset(1).limit(1)) is not None
 
 
 def seat_names(connection: sa.Connection, limit: int, scope: Scope) -> list[str]:

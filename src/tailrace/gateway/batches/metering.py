@@ -58,7 +58,7 @@ class BatchMetering:
 
     async def poll_next(self) -> bool:
         """This is a background job. It returns whether more work may be waiting."""
-        if len(self._polling) >= _POLLED_AT_ONCE or not await self._store.read(rows.any_due):
+        if len(self._polling) >= _POLLED_AT_ONCE:
             return False
         again_at = datetime.now(UTC) + timedelta(seconds=self._services.now.settings.batch_poll_interval)
         batch = await self._store.write(partial(rows.claim_next, again_at=again_at))

@@ -93,15 +93,11 @@ def find_open(connection: sa.Connection, batch_id: str) -> OpenBatch | None:
     return OpenBatch(batch_id, record, row.seat_id, msgspec.convert(row.terms, Terms)) if row and record else None
 
 
-def any_due(connection: sa.Connection) -> bool:
-    return connection.scalar(sa.select(table.c.request_id).where(_is_due() | _ABANDONED).limit(1)) is not None
-
-
 def claim_next(connection: sa.Connection, again_at: datetime) -> OpenBatch | None:
     """Return a batch that is due to be polled, and keep the other nodes from polling it until `again_at`."""
     connection.execute(table.delete().where(_ABANDONED))
-    due = sa.select(table.c.batch_id).where(_is_due()).order_by(table.c.due_at).limit(1)
-    if not (batch_id := connection.scalar(due)):
+    due = sa.select(table.c.batch_id).where(_IS_DUE).order_by(table.c.due_at).limit(1)
+    if not (batch_id := connection.scalar(due, {"now": datetime.now(UTC)})):
         return None
     connection.execute(table.update().where(table.c.batch_id == batch_id).values(due_at=again_at))
     return find_open(connection, batch_id)
@@ -111,11 +107,9 @@ def _release(connection: sa.Connection, request_id: str) -> bool:
     return connection.execute(table.delete().where(table.c.request_id == request_id)).rowcount > 0
 
 
-def _is_due() -> sa.ColumnElement[bool]:
-    return table.c.batch_id.is_not(None) & (table.c.due_at <= datetime.now(UTC))
-
-
+_IS_DUE = table.c.batch_id.is_not(None) & (table.c.due_at <= sa.bindparam("now"))
 _ABANDONED = table.c.batch_id.is_(None) & ~sa.exists().where(
     requests.c.id == table.c.request_id, requests.c.running_on.is_not(None)
 )
 """The node that was sending the batch has died, and its record has been settled."""
+BATCHES_TO_POLL = sa.select(table.c.request_id).where(_IS_DUE | _ABANDONED)

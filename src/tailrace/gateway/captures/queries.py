@@ -16,6 +16,9 @@ _DELETED_AT_ONCE = 50
 # SQLite reads the whole table for `(a, b) IN (VALUES ...)`, so each capture is looked up by itself.
 _ONE = (captures.c.request_id == sa.bindparam("request")) & (captures.c.attempt == sa.bindparam("number"))
 _OLDEST_FIRST = sa.select(captures.c.request_id, captures.c.attempt, captures.c.size).order_by(captures.c.created_at)
+EXPIRED_CAPTURES = sa.select(captures.c.request_id, captures.c.attempt).where(
+    captures.c.expires_at <= sa.bindparam("now")
+)
 
 
 class StoredCapture(msgspec.Struct, frozen=True):
@@ -60,8 +63,8 @@ def stored_size(connection: sa.Connection) -> int:
 
 
 def some_expired(connection: sa.Connection) -> list[tuple[str, int]]:
-    expired = sa.select(captures.c.request_id, captures.c.attempt).where(~_unexpired())
-    return [(request_id, attempt) for request_id, attempt in connection.execute(expired.limit(_DELETED_AT_ONCE))]
+    expired = connection.execute(EXPIRED_CAPTURES.limit(_DELETED_AT_ONCE), {"now": datetime.now(UTC)})
+    return [(request_id, attempt) for request_id, attempt in expired]
 
 
 def some_oldest(connection: sa.Connection, size: int) -> list[tuple[str, int]]:

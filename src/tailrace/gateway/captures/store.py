@@ -36,10 +36,10 @@ class CaptureStore:
         else:
             self._size += len(file)
 
-    async def delete_expired(self) -> bool:
+    async def delete_expired(self, *, any_expired: bool) -> bool:
         """Delete some expired captures, or else the oldest if all are too large. Return whether more may be due."""
         store, limit = self._store, self._configuration.now.settings.max_captures_size
-        due = await store.read(queries.some_expired)
+        due = await store.read(queries.some_expired) if any_expired else []
         if not due and (self._size > limit or monotonic() > self._counted_at + _SECONDS_BETWEEN_COUNTS):
             expected, self._size, self._counted_at = self._size, await store.report(queries.stored_size), monotonic()
             store.needs_erasing |= self._size < expected

@@ -13,6 +13,10 @@ from tailrace.gateway.store.sqlite.engine import SQLite
 from tailrace.gateway.store.tables import requests
 from tailrace.recovery.fault import Ending
 
+RUNNING_ON_OTHER_NODES = sa.select(requests.c.running_on).where(
+    RUNNING_ON_A_NODE, requests.c.running_on != sa.bindparam("node")
+)
+
 
 class RunningRecord(NamedTuple):
     id: str

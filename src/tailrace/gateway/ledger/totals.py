@@ -24,15 +24,12 @@ SECONDS_FOR_OTHER_WRITERS = 0.03
 UNTOTALLED = ~requests.c.totalled
 
 _SETTLED = requests.c.running_on.is_(None)
-
-
-def any_due_for_totals(connection: sa.Connection) -> bool:
-    return connection.scalar(_DUE.limit(1)) is not None
+DUE_FOR_TOTALS = sa.select(requests.c.id).where(UNTOTALLED, _SETTLED)
 
 
 def add_to_totals(connection: sa.Connection, before: datetime | None = None) -> Sequence[tuple[int, int | None]]:
     """Add some of the records that are due, and return the ids of the seat and the team of each."""
-    due = _DUE.where(requests.c.created_at < before) if before else _DUE
+    due = DUE_FOR_TOTALS.where(requests.c.created_at < before) if before else DUE_FOR_TOTALS
     chosen = {"ids": connection.scalars(due.limit(RECORDS_AT_ONCE).with_for_update(skip_locked=True)).all()}
     for table in TOTALS:
         connection.execute(_adding_to(table, connection.dialect.name, 1), chosen)
@@ -140,6 +137,5 @@ def _merging(table: sa.Table, dialect: str, rows: sa.Select[*tuple[Any, ...]]) -
     return adding.on_conflict_do_update(index_elements=table.primary_key, set_=added)
 
 
-_DUE = sa.select(requests.c.id).where(UNTOTALLED, _SETTLED)
 _CHOSEN = in_list(requests.c.id, "ids")
 _MARK = requests.update().where(_CHOSEN).values(totalled=True).returning(requests.c.seat_id, requests.c.team_id)

@@ -133,7 +133,9 @@ class LedgerWriter:
     async def _queue_checkpoints(self) -> None:
         """Write running records every few seconds. After a crash, that is all we know of what a request used."""
         while True:
-            await asyncio.sleep(_SECONDS_AFTER_FAILURE if self.failing else _SECONDS_BETWEEN_SCANS)
+            # A record that begins during the longer sleep is not due before it ends.
+            is_busy = self._tracked and not self.failing
+            await asyncio.sleep(_SECONDS_BETWEEN_SCANS if is_busy else _SECONDS_AFTER_FAILURE)
             if self.failing:
                 self._queued |= self._tracked
                 self._due.set()

@@ -41,7 +41,8 @@ from tailrace.gateway.objects.ownership import Ownership
 from tailrace.gateway.relay.running import RunningRelays
 from tailrace.gateway.relay.services import Services
 from tailrace.gateway.relay.takeover import Takeover
-from tailrace.gateway.server.background_jobs import Job, note_seats, running_jobs, storage_jobs
+from tailrace.gateway.server.background_jobs import Job, note_seats, running_jobs, storage_jobs, takeover_jobs
+from tailrace.gateway.server.due_work import DueWork
 from tailrace.gateway.server.reload import ConfigurationSource, Reloader, ReloadReport
 from tailrace.gateway.server.stores import SharedStores, open_shared_stores
 from tailrace.gateway.server.telemetry import metrics_route, running_telemetry
@@ -111,12 +112,13 @@ async def serving(
         capacity = Capacity(configuration)
         telemetry.metrics.watch(capacity)
         await start(capacity.parser)
-        await note_seats(store, capacity)
-        await start(running_jobs(Job(partial(note_seats, store, capacity))))
+        due = DueWork(store, shared.node)
+        await note_seats(due, capacity)
+        await start(running_jobs(Job(partial(note_seats, due, capacity))))
         streams = await start(
             StreamLog(shared.stream_backend, shared.stream_leases, shared.node, configuration, capacity.stored_streams)
         )
-        jobs = storage_jobs(store, configuration, captures, streams, shared.cluster_limits, telemetry.metrics)
+        jobs = storage_jobs(store, due, configuration, captures, streams, shared.cluster_limits, telemetry.metrics)
         await start(running_jobs(*jobs))
         ownership = Ownership(store)
         await start(running_jobs(Job(ledger.reads.write), Job(ownership.write)))
@@ -147,7 +149,8 @@ async def serving(
         await takeover.settle_orphaned_records()
         batch_accounting = BatchAccounting(store, services.now.admission, shared.node, telemetry.report)
         batch_metering = await start(BatchMetering(services, batch_accounting))
-        await start(running_jobs(Job(batch_accounting.write_kept), Job(batch_metering.poll_next)))
+        poll_batches = due.only_if(lambda found: found.batches_to_poll, batch_metering.poll_next)
+        await start(running_jobs(Job(batch_accounting.write_kept), Job(poll_batches)))
 
         sign_on = CurrentSignOn(configuration, store)
         await start(running_jobs(Job(Checks(sign_on, store, telemetry.metrics.count_sign_on_check).check_due)))
@@ -172,7 +175,7 @@ async def serving(
         stack.callback(relays.stop)
 
         await takeover.take_over_streams()
-        await start(running_jobs(Job(takeover.settle_orphaned_records), Job(takeover.take_over_streams)))
+        await start(running_jobs(*takeover_jobs(takeover, due, shared.stream_backend)))
         save_seat_rules(settings, configuration.now.prices)
         yield Node(
             shared.node,

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -13,17 +13,20 @@ import sqlalchemy as sa
 from tailrace.config.proxies import proxy_for
 from tailrace.gateway.accounts.limits import alerts
 from tailrace.gateway.accounts.limits.cluster import SECONDS_BETWEEN_REPORTS, ClusterLimits
-from tailrace.gateway.accounts.seats import has_several_seats
 from tailrace.gateway.admin.maintenance.retention import SECONDS_BETWEEN_CLEANUPS, RecordRetention, delete_old_rows
 from tailrace.gateway.capacity.node import Capacity
 from tailrace.gateway.captures.store import CaptureStore
 from tailrace.gateway.ledger.old_records import OldRecords
-from tailrace.gateway.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WRITERS, add_to_totals, any_due_for_totals
+from tailrace.gateway.ledger.totals import RECORDS_AT_ONCE, SECONDS_FOR_OTHER_WRITERS, add_to_totals
+from tailrace.gateway.relay.takeover import Takeover
+from tailrace.gateway.server.due_work import DueWork
 from tailrace.gateway.server.spike_alerts import SECONDS_BETWEEN_CHECKS, SpikeAlerts
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
+from tailrace.gateway.streams.backend import StreamBackend
 from tailrace.gateway.streams.log import StreamLog
+from tailrace.gateway.streams.sql_backend import SQLBackend
 from tailrace.gateway.telemetry.logs import log_for_operator
 from tailrace.gateway.telemetry.metrics import Metrics
 
@@ -40,6 +43,7 @@ class Job(NamedTuple):
 
 def storage_jobs(
     store: Store,
+    due: DueWork,
     configuration: Current[Configuration],
     captures: CaptureStore,
     streams: StreamLog,
@@ -47,40 +51,48 @@ def storage_jobs(
     metrics: Metrics,
 ) -> Iterator[Job]:
     spikes = SpikeAlerts(store, configuration, metrics)
-    yield Job(partial(_update_totals, store, configuration, spikes))
+    yield Job(due.only_if(lambda found: found.records_to_total, partial(_update_totals, store, configuration, spikes)))
     yield Job(spikes.check, lambda: SECONDS_BETWEEN_CHECKS)
     old_records = OldRecords(store)
     yield Job(old_records.fill_some)
     yield Job(RecordRetention(store, configuration, old_records, log_for_operator).prune_some)
     yield Job(partial(delete_old_rows, store), lambda: SECONDS_BETWEEN_CLEANUPS)
-    yield Job(captures.delete_expired)
+    yield Job(partial(_delete_captures, due, captures))
     yield Job(streams.delete_expired, streams.sweep_interval)
     yield Job(partial(_deliver_alert, store, configuration))
     if cluster_limits:
         yield Job(cluster_limits.report_active_accounts, lambda: SECONDS_BETWEEN_REPORTS)
 
 
-async def note_seats(store: Store, capacity: Capacity) -> None:
-    capacity.has_several_seats = await store.read(has_several_seats)
+def takeover_jobs(takeover: Takeover, due: DueWork, streams: StreamBackend) -> Iterator[Job]:
+    yield Job(due.only_if(lambda found: found.records_of_other_nodes, takeover.settle_orphaned_records))
+    if isinstance(streams, SQLBackend):
+        yield Job(due.only_if(lambda found: found.running_streams, takeover.take_over_streams))
+    else:
+        yield Job(takeover.take_over_streams)
+
+
+async def note_seats(due: DueWork, capacity: Capacity) -> None:
+    capacity.has_several_seats = (await due.find()).second_seat
 
 
 @asynccontextmanager
 async def running_jobs(*jobs: Job) -> AsyncIterator[None]:
-    stopping = asyncio.Event()
+    stopping = asyncio.Future[None]()
     tasks = [asyncio.create_task(_repeat(job, stopping)) for job in jobs]
     try:
         yield
     finally:
-        stopping.set()
+        stopping.set_result(None)
         # Jobs get a moment to finish, since an alert that is cut off on its way would be sent again.
         _, late = await asyncio.wait(tasks, timeout=_SECONDS_TO_FINISH)
         for task in late:
             task.cancel()
 
 
-async def _repeat(job: Job, stopping: asyncio.Event) -> None:
+async def _repeat(job: Job, stopping: asyncio.Future[None]) -> None:
     failing = False
-    while not stopping.is_set():
+    while not stopping.done():
         more = False
         try:
             more, failing = bool(await job.run()), False
@@ -93,8 +105,11 @@ async def _repeat(job: Job, stopping: asyncio.Event) -> None:
                     exc_info=not isinstance(error, StoreError),
                 )
             failing = True
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), SECONDS_FOR_OTHER_WRITERS if more else job.interval())
+        pause = SECONDS_FOR_OTHER_WRITERS
+        if not more:
+            # Jobs run at multiples of their intervals, so that the node wakes once for all of them.
+            pause += -(asyncio.get_running_loop().time() + pause) % job.interval()
+        await asyncio.wait([stopping], timeout=pause)
 
 
 async def _update_totals(store: Store, configuration: Current[Configuration], spikes: SpikeAlerts) -> bool:
@@ -104,9 +119,13 @@ async def _update_totals(store: Store, configuration: Current[Configuration], sp
             alerts.raise_alerts(connection, added)
         return [seat_id for seat_id, _ in added]
 
-    seat_ids = await store.write(add) if await store.read(any_due_for_totals) else []
+    seat_ids = await store.write(add)
     spikes.note_spending(seat_ids)
     return len(seat_ids) == RECORDS_AT_ONCE
+
+
+async def _delete_captures(due: DueWork, captures: CaptureStore) -> bool:
+    return await captures.delete_expired(any_expired=(await due.find()).expired_captures)
 
 
 async def _deliver_alert(store: Store, configuration: Current[Configuration]) -> bool:

@@ -204,7 +204,7 @@ class StreamLog:
         return stream
 
     def _start_producing(self, row: StreamRow, request: bytes | None, share: float) -> Stream:
-        self._produced[row.id] = stream = self._followed.pop(row.id, None) or Stream(row)
+        self._poller.produce(row.id, stream := self._followed.pop(row.id, None) or Stream(row))
         stream.start_producing(row, len(request or b""))
         stream.share_at_start = share
         self._sizes.add(row.seat_id, stream.size + stream.request_size)
@@ -222,6 +222,7 @@ class StreamLog:
         """Mark streams unreachable. This has its own task, since those that use the backend may be stuck in it."""
         now, timeout = asyncio.get_running_loop().time, self._settings.lease_timeout
         while True:
+            await self._poller.wait_for_streams()
             before = now()
             await asyncio.sleep(min(_SECONDS_AFTER_FAILURE, timeout / 4))
             if now() - before > _SECONDS_AFTER_FAILURE + timeout / 2:

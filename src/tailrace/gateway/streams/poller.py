@@ -37,7 +37,7 @@ class StreamPoller:
         self._backend, self._timeout = backend, configuration.now.settings.lease_timeout
         self._configuration = configuration
         self._noticed: set[str] = set()
-        self._woken = asyncio.Event()
+        self._woken, self._has_streams = asyncio.Event(), asyncio.Event()
         self._due: dict[str, float] = {}
         self._last_answer_at = self._checked_at = monotonic()
 
@@ -55,6 +55,7 @@ class StreamPoller:
     async def run(self) -> None:
         call_later = asyncio.get_running_loop().call_later
         while True:
+            await self.wait_for_streams()
             timer = call_later(
                 _SECONDS_BETWEEN_READS if self.followed else _SECONDS_BETWEEN_CANCELS / 2, self._woken.set
             )
@@ -68,9 +69,22 @@ class StreamPoller:
             else:
                 self._last_answer_at = monotonic()
 
+    async def wait_for_streams(self) -> None:
+        if not (self.produced or self.followed):
+            self._has_streams.clear()
+            await self._has_streams.wait()
+
+    def produce(self, stream_id: str, stream: Stream) -> None:
+        if not self.produced:
+            # The backend has just given it to this node, and there is no other to check.
+            self._checked_at = monotonic()
+        self.produced[stream_id] = stream
+        self._has_streams.set()
+
     def follow(self, stream: Stream) -> None:
         """Start polling a stream that the backend has just shown to be running on another node."""
         self.followed[stream.row.id], stream.found_at = stream, monotonic()
+        self._has_streams.set()
 
     async def catch_up(self) -> None:
         """Read what has been added to every followed stream, without waiting for a notice or a poll."""

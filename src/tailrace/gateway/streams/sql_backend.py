@@ -35,6 +35,7 @@ _DELETED_AT_ONCE, _BYTES_DELETED_AT_ONCE = 20, 4 * 1024 * 1024
 _LARGE_REQUEST = 256 * 1024
 _KEPT = streams.c.deleted_at.is_(None)
 _RUNNING = _KEPT & streams.c.ended_at.is_(None)
+RUNNING_STREAMS = sa.select(streams.c.number).where(_RUNNING)
 _CHOSEN = streams.c.id.in_(sa.bindparam("ids", expanding=True))
 _STATUSES = sa.select(streams.c.id, *(streams.c[name] for name in StreamStatus._fields)).where(_CHOSEN)
 _POSITIONS = sa.select(streams.c.id, streams.c.epoch, streams.c.last_id).where(_CHOSEN).with_for_update()
