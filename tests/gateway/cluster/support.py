@@ -53,9 +53,14 @@ class Reader:
 
 
 @contextmanager
-def reading(url, key, count):
+def reading(url, key, count, *, in_turn=False):
     """Gives the readers once all have their ids. Leaving the block waits for their endings."""
     readers, failures = [Reader(number) for number in range(count)], []
+
+    async def read(reader, session):
+        if in_turn:
+            await asyncio.to_thread(wait_until, lambda: all(one.id for one in readers[: reader.number]))
+        await reader.read(session)
 
     async def read_all():
         options = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout(sock_read=30)}
@@ -64,7 +69,7 @@ def reading(url, key, count):
                 asyncio.timeout(90),
                 aiohttp.ClientSession(url, headers={"x-api-key": key, **VERSION}, **options) as session,
             ):
-                await asyncio.gather(*(reader.read(session) for reader in readers))
+                await asyncio.gather(*(read(reader, session) for reader in readers))
         except Exception as failure:
             failures.append(failure)
 
@@ -73,6 +78,17 @@ def reading(url, key, count):
     yield readers
     thread.join()
     assert failures == []
+
+
+def new_token(node, key=None, **terms):
+    terms = {"scope": "start", "models": [QUESTION["model"]], "max_tokens": QUESTION["max_tokens"], **terms}
+    answer = node.http.post("/tailrace/v1/tokens", json=terms, headers={"x-api-key": key or node.key})
+    return {"x-api-key": answer.json()["token"]}
+
+
+def status_of(node, headers, **fields):
+    with node.open(headers=headers, **fields) as live:
+        return live.finish().status
 
 
 def check(readers, admin):

@@ -8,6 +8,7 @@ import pytest
 
 from tailrace.simulator import Reply
 from tests.gateway.batches.support import Caller, params
+from tests.gateway.cluster.support import new_token, status_of
 from tests.support.frames import HELLO
 from tests.support.gateway.admin import Admin, costing
 from tests.support.gateway.budgets import (
@@ -109,7 +110,7 @@ def test_further_attempts_on_two_nodes_neither_wait_for_each_other_nor_pass_the_
     assert cost_of(admin, [seat]) == Decimal("4.8")
 
 
-def test_a_batchs_hold_counts_on_the_other_node_at_once(admin, both, upstream):
+def test_a_batchs_hold_counts_on_the_other_node_at_once(admin, both, upstream, server):
     caller = Caller(admin, team=new_team(admin, budget_usd="0.52"))
     assert on(both[1], caller.seat).ask().status == 200
     upstream.hold_batches()
@@ -117,7 +118,17 @@ def test_a_batchs_hold_counts_on_the_other_node_at_once(admin, both, upstream):
     assert code_in(on(both[1], caller.seat).ask().body) == "team_budget"
     upstream.end_batch(batch.id)
     caller.batches.retrieve(batch.id)
-    assert on(both[1], caller.seat).ask().status == 200
+    with server.client() as client:
+        assert {client.get(key) for key in keys_like(server, "batches:team:*")} <= {b"0", None}
+    # If the other node read the hold from the database meanwhile, it keeps that until its next reading.
+    wait_until(lambda: on(both[1], caller.seat).ask().status == 200)
+
+
+@pytest.mark.parametrize("limits", [{"concurrency": 1}, {"rpm": 2}])
+def test_a_request_that_its_token_refuses_takes_nothing_from_the_seat_on_the_other_node(admin, both, upstream, limits):
+    seat = admin.seat(**limits)
+    token = new_token(both[0], seat.key, max_streams=1)
+    assert [status_of(both[0], token), status_of(both[0], token), on(both[1], seat).ask().status] == [200, 403, 200]
 
 
 def test_a_node_of_the_first_release_and_a_new_one_count_each_others_load(admin, both, upstream, server):
@@ -150,7 +161,10 @@ def test_a_stream_that_is_taken_over_still_counts_against_its_team_and_its_end_u
         with leaving.open(headers={"x-api-key": seat.key} | ana | RESUMABLE, mode="atomic", **A_DOLLAR) as live:
             wait_until(lambda: upstream.stalled)
             leaving.process.terminate()
-            wait_until(lambda: len(upstream.received) == 2 and upstream.stalled)
+            # Once it has gone, the only stalled reply is the second, and no signal can catch it as it exits.
+            assert leaving.process.wait(30) == 0
+            wait_until(lambda: len(upstream.received) == 2 and upstream.received[0].finished.is_set())
+            wait_until(lambda: upstream.stalled)
         budget = budget_of(seat, "team")
         assert (budget["running"], round(Decimal(budget["held_usd"]), 2)) == (1, 1)
         upstream.release()

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 import pytest
 
 from tailrace.simulator import Reply
+from tests.gateway.cluster.support import new_token, status_of
 from tests.support.frames import HELLO
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.budgets import metric
 from tests.support.gateway.cluster import nodes
-from tests.support.gateway.process import QUESTION
 from tests.support.gateway.resumable import RESUMABLE, counting, finished, numbered
 from tests.support.programs import wait_until
 
@@ -22,17 +22,6 @@ def pair(stores, tmp_path_factory, shared_simulator):
     limits = {"max_stored_size": "400KB", "stream_retention": 4, "recovery": "off"}
     with nodes(tmp_path_factory.mktemp("shares"), shared_simulator.url, **limits, **stores()) as both:
         yield both
-
-
-def new_token(node, key=None, **terms):
-    terms = {"scope": "start", "models": [QUESTION["model"]], "max_tokens": QUESTION["max_tokens"], **terms}
-    answer = node.http.post("/tailrace/v1/tokens", json=terms, headers={"x-api-key": key or node.key})
-    return {"x-api-key": answer.json()["token"]}
-
-
-def status_of(node, headers, **fields):
-    with node.open(headers=headers, **fields) as live:
-        return live.finish().status
 
 
 def test_a_token_starts_as_many_streams_as_it_may_and_a_repeat_is_not_another(pair, upstream):

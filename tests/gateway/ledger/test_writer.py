@@ -30,3 +30,17 @@ def test_a_settled_row_whose_write_failed_is_written_though_another_write_succee
             assert {await store.written.get() for _ in range(2)} == {settled.id, other.id}
 
     asyncio.run(run())
+
+
+def test_a_postponed_record_stays_out_of_another_records_commit():
+    async def run():
+        (store := StoreThatFailsOnce()).failed = True
+        postponed, other = (OpenRecord(new_record(id_, "web-app", "key"), 1, {}) for id_ in ("trq_1", "trq_2"))
+        async with LedgerWriter(store, "node", lambda *_: None) as ledger:
+            ledger.write_soon(postponed)
+            ledger.postpone(postponed)
+            assert await ledger.commit(other)
+        assert store.written.get_nowait() == other.id
+        assert postponed.id in {store.written.get_nowait() for _ in range(store.written.qsize())}
+
+    asyncio.run(run())

@@ -185,6 +185,5 @@ class PendingRequest:
                 return Refusal(database_is_down().error)
             cause = database_is_down(cause.store_name).error
         refusal = cause if isinstance(cause, Refusal) else Refusal(cause)
-        self.accounting.settle_without_attempt(Outcome.FAILED, refusal.error)
-        await self._ledger.commit(self.record)
+        await self.accounting.refuse(refusal.error)
         return Refusal(refusal.error, {REQUEST_ID: self.id, **refusal.headers})

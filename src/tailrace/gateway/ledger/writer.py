@@ -102,6 +102,11 @@ class LedgerWriter:
         self._queue(record)
         self._gathering = self._gathering or asyncio.get_running_loop().call_later(_SECONDS_TO_GATHER, self._due.set)
 
+    def postpone(self, record: OpenRecord) -> None:
+        """Keep the record out of the next writes. If it is not committed, its next checkpoint writes it."""
+        self._queued.pop(record.id, None)
+        self._tracked[record.id] = _Tracked(record, monotonic())
+
     async def commit(self, record: OpenRecord) -> bool:
         """Write the record now, and return whether that worked."""
         self._queue(record)

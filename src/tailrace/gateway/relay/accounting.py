@@ -51,8 +51,17 @@ class RequestAccounting:
 
     async def withdraw(self) -> None:
         """End a request that is to have no record, and to count against no limit."""
+        was_admitted = bool(self.claim.hold)
         self.claim.withdraw()
         await self._ledger.erase(self.record)
+        if was_admitted:
+            await self._admission.share_load(self.claim)
+
+    async def refuse(self, error: APIError) -> None:
+        """Settle a request without an attempt. Its caller must find its record, and its slot free on every node."""
+        was_admitted = bool(self.claim.hold)
+        self.settle_without_attempt(Outcome.FAILED, error)
+        await (self._commit_ending() if was_admitted else self._ledger.commit(self.record))
 
     def settle_without_attempt(self, outcome: Outcome, error: APIError) -> None:
         """End a request that never reached a relay. It has a record, but counts against no limit."""
@@ -86,6 +95,8 @@ class RequestAccounting:
 
     async def _commit_ending(self) -> None:
         """A caller that has read the whole answer must find its slot free on every node, and all that it left saved."""
+        # If another node read the cost in the ledger before Valkey had it, Valkey would count it twice.
+        self._ledger.postpone(self.record)
         await self._admission.share_load(self.claim)
         await self._ledger.commit(self.record)
         for saving in self._saving:
