@@ -1,14 +1,16 @@
-"""The CPU of a short request with two workers, beside one process that has no Valkey. All are on SQLite.
+"""The CPU of a short request with two workers and their Valkey, beside one process. All are on SQLite.
 
-Run from the project's root: python -m benchmarks.workers [requests in a round] [rounds]
+Run from the project's root: python -m benchmarks.workers [requests in a round] [rounds] [unlimited | limited]
 """
 
 import asyncio
+import statistics
 import sys
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import psutil
@@ -21,72 +23,86 @@ from tests.support.gateway.process import VERSION, Gateway
 from tests.support.gateway.resumable import counting
 from tests.support.outside.servers import Valkey
 
-AT_ONCE_FOR_A_CORE = 16
+TARGET = 1.25
+AT_ONCE = 32
+ONE, WORKERS, APART = "one process", "two workers", "two processes that share nothing"
 ANSWER, BODY = counting(25), body_of(1000)
-SEATS = {"no limits": {}, "limits": {"budget_usd": "1000000", "concurrency": 1000, "rpm": 1_000_000}}
+SEATS = {"unlimited": {}, "limited": {"budget_usd": "1000000", "concurrency": 1000, "rpm": 1_000_000}}
 
 
-def cpu_of(gateway, valkey):
-    main = psutil.Process(gateway.process.pid)
-    workers = main.children()
-    groups = {"nodes": workers or [main], "supervisor": [main] * bool(workers), "Valkey": [valkey] * bool(valkey)}
-    return Counter({name: sum(sum(one.cpu_times()[:2]) for one in group) for name, group in groups.items()})
+class Case(NamedTuple):
+    gateways: list[Gateway]
+    at_once: int
+    valkey: Valkey | None = None
+
+    def cpu(self):
+        mains = [psutil.Process(gateway.process.pid) for gateway in self.gateways]
+        groups = {
+            "gateway": [one for main in mains for one in (main, *main.children())],
+            "Valkey": [psutil.Process(self.valkey.process.pid)] if self.valkey else [],
+        }
+        return Counter({name: sum(sum(one.cpu_times()[:2]) for one in group) for name, group in groups.items()})
+
+    def measure(self, keys, requests):
+        """Return the microseconds for a request."""
+        before, each = self.cpu(), max(requests // self.at_once, 1)
+        asyncio.run(self._load(keys, each))
+        return Counter({name: used / (each * self.at_once) * 1e6 for name, used in (self.cpu() - before).items()})
+
+    async def _load(self, keys, each):
+        async def ask(gateway):
+            url, headers = f"{gateway.url}/v1/messages", {"x-api-key": keys[gateway], **VERSION}
+            for _ in range(each):
+                async with session.post(url, data=BODY, headers=headers) as response:
+                    assert await response.read() == ANSWER
+
+        async with asyncio.timeout(240), aiohttp.ClientSession() as session:
+            await asyncio.gather(*map(ask, self.gateways * (self.at_once // len(self.gateways))))
+        # Adding the records to the totals is part of their cost.
+        await asyncio.sleep(0.6)
 
 
-async def load(gateway, key, requests, at_once):
-    async def ask():
-        for _ in range(requests // at_once):
-            async with session.post("/v1/messages", data=BODY) as response:
-                assert await response.read() == ANSWER
-
-    async with (
-        asyncio.timeout(240),
-        aiohttp.ClientSession(gateway.url, headers={"x-api-key": key, **VERSION}) as session,
-    ):
-        await asyncio.gather(*(ask() for _ in range(at_once)))
-    # Adding the records to the totals is part of their cost.
-    await asyncio.sleep(0.6)
+def compare(cases, keys, requests, rounds):
+    """Each figure is the median of the rounds, in which the cases take turns."""
+    used = [{title: case.measure(keys, requests) for title, case in cases.items()} for _ in range(rounds)]
+    for title, case in cases.items():
+        gateway, valkey = (statistics.median(one[title][name] for one in used) for name in ("gateway", "Valkey"))
+        print(f"  {title}: {gateway:,.0f} µs" + (f", and {valkey:,.0f} µs in Valkey" if case.valkey else ""))
+    for base in (ONE, APART):
+        ratios = sorted(one[WORKERS].total() / one[base].total() for one in used)
+        ratio = statistics.median(ratios)
+        verdict = f"under {TARGET} is {'reached' if ratio < TARGET else 'MISSED'}"
+        print(f"  {WORKERS} beside {base}: {ratio:.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}); {verdict}", flush=True)
 
 
-def main(requests=3200, rounds=3):
+def main(requests=1600, rounds=5, *seats):
     isolation.scrub_environment()
     isolation.allow_only_loopback()
     with ExitStack() as stack:
-        upstream, server = stack.enter_context(Simulator(Reply(body=ANSWER))), stack.enter_context(Valkey())
-        with server.client() as client:
+        upstream, valkey = stack.enter_context(Simulator(Reply(body=ANSWER))), stack.enter_context(Valkey())
+        with valkey.client() as client:
             client.config_set("appendonly", "no")
-
-        def gateway(**settings):
-            home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            return stack.enter_context(Gateway(home, upstream.url, **settings))
-
-        one, two = gateway(), gateway(workers=2, redis_url=server.url)
-        valkey = psutil.Process(server.process.pid)
-        # A busier node shares each commit among more requests, so two workers also get twice the load.
+        gateways = [
+            Gateway(Path(stack.enter_context(tempfile.TemporaryDirectory())), upstream.url, **settings)
+            for settings in ({}, {}, {"workers": 2, "redis_url": valkey.url})
+        ]
+        for gateway in gateways:
+            gateway.launch()
+            stack.push(gateway)
+        one, other, workers = (gateway.wait_until_listening() for gateway in gateways)
         cases = {
-            "one process": (one, None, AT_ONCE_FOR_A_CORE),
-            "two workers": (two, valkey, AT_ONCE_FOR_A_CORE),
-            "two workers, twice the load": (two, valkey, 2 * AT_ONCE_FOR_A_CORE),
+            ONE: Case([one], AT_ONCE),
+            WORKERS: Case([workers], AT_ONCE, valkey),
+            # This shows what it costs just to divide the load: smaller commits, and more processes for the cores.
+            APART: Case([one, other], AT_ONCE),
         }
-        print(f"{'microseconds for a request':40} {'nodes':>7} supervisor  Valkey  ratio  with Valkey")
-        for seat, limits in SEATS.items():
-            keys = {each: Admin(each).seat(**limits).key for each in (one, two)}
-            for each, key in keys.items():
-                asyncio.run(load(each, key, 64, 16))
-            used = {title: Counter() for title in cases}
-            for title, (each, its_valkey, at_once) in [*cases.items()] * rounds:
-                before = cpu_of(each, its_valkey)
-                asyncio.run(load(each, keys[each], requests, at_once))
-                used[title] += cpu_of(each, its_valkey) - before
-            for title, seconds in used.items():
-                each = [seconds[name] / (requests * rounds) * 1e6 for name in ("nodes", "supervisor", "Valkey")]
-                base = used["one process"].total()
-                ratios = (seconds.total() - seconds["Valkey"]) / base, seconds.total() / base
-                print(
-                    "{:40} {:7.0f} {:10.0f} {:7.0f} {:6.2f} {:12.2f}".format(f"{seat}: {title}", *each, *ratios),
-                    flush=True,
-                )
+        for seat in seats or SEATS:
+            keys = {gateway: Admin(gateway).seat(**SEATS[seat]).key for gateway in gateways}
+            for gateway in gateways:
+                Case([gateway], AT_ONCE).measure(keys, 4 * AT_ONCE)
+            print(f"CPU for a request, {seat} seat")
+            compare(cases, keys, int(requests), int(rounds))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -29,6 +29,8 @@ from tailrace.gateway.store.valkey import Valkey
 
 SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_TO_WAIT = 1.0
+# An exchange costs about the same for one request as for many, so a busy node lets them gather.
+_SECONDS_TO_GATHER = 0.005
 
 
 @dataclass
@@ -138,7 +140,10 @@ class ClusterLimits:
         while True:
             await self._due.wait()
             self._due.clear()
+            is_busy = len(self._decisions) + len(self._reports) > 1
             await self._exchange_or_fail()
+            if is_busy:
+                await asyncio.sleep(_SECONDS_TO_GATHER)
 
     async def _exchange_or_fail(self) -> None:
         batch, decisions = self._queued, [one for one in self._decisions if not one.result.done()]
