@@ -206,21 +206,28 @@ async def test_a_store_that_was_frozen_takes_no_node_for_dead(request, database,
             await leases.call("leases", "renew", "node-2", lease, 0)
         else:
             add = f"INSERT INTO nodes VALUES ('node-2', timezone('UTC', now()) + interval '{lease} s')"
+            add += " ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at"
             await database.write(lambda connection: connection.exec_driver_sql(add))
 
     async def wait_for_its_eviction():
         while not await leases.dead_among(["node-2"]):
             pass
 
+    async def freeze_past_its_lease():
+        """Return None if this machine was so slow that the lease had run out before the freeze."""
+        added_at = monotonic()
+        await add_a_silent_node(timeout)
+        with frozen(store):
+            frozen_at = monotonic()
+            await until(lambda: monotonic() > frozen_at + timeout)
+            return monotonic() if frozen_at < added_at + timeout else None
+
     store, timeout = request.getfixturevalue(kind), 0.4
     node = Valkey(RedisURL(store.url), "still", "node-1", timeout) if kind == "valkey" else None
     async with node or leases_in(database, "node-1", timeout) as leases:
         await add_a_silent_node(0)
         await wait_for_its_eviction()
-        await add_a_silent_node(timeout)
-        with frozen(store):
-            lapsed_at = monotonic() + timeout
-            await until(lambda: monotonic() > lapsed_at)
-            thawed_at = monotonic()
+        while not (thawed_at := await freeze_past_its_lease()):
+            pass
         await wait_for_its_eviction()
         assert monotonic() - thawed_at >= timeout / 2

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 
+import psycopg
 import sqlalchemy as sa
 
 from tailrace.config.values import DatabaseURL, RedisURL
@@ -42,14 +43,15 @@ def test_readers_that_reconnect_at_once_are_all_served(tmp_path, upstream):
 
 
 def test_a_wait_behind_other_reads_does_not_count_against_postgresql(tmp_path, postgresql):
-    async def read_all(*seconds):
-        reads = [store.read(lambda connection, one=one: connection.scalar(sa.func.pg_sleep(one))) for one in seconds]
+    async def read_all(*calls):
+        reads = [store.read(lambda connection, call=call: connection.scalar(call)) for call in calls]
         return [type(one) for one in await asyncio.gather(*reads, return_exceptions=True)].count(StoreError)
 
-    with Store(tmp_path, DatabaseURL(postgresql.new_database())) as store:
+    with Store(tmp_path, DatabaseURL(url := postgresql.new_database())) as store, psycopg.connect(url) as other:
         store.database.timeout = 1
-        assert asyncio.run(read_all(*[0.03] * 50)) == 0
-        assert asyncio.run(read_all(1.5, 0, 0)) == 3
+        assert asyncio.run(read_all(*[sa.func.pg_sleep(0.03)] * 50)) == 0
+        other.execute("SELECT pg_advisory_xact_lock(1)")
+        assert asyncio.run(read_all(sa.func.pg_advisory_xact_lock(1), sa.func.now(), sa.func.now())) == 3
 
 
 def test_a_wait_behind_other_calls_does_not_count_against_valkey_but_a_silence_fails_them_all(valkey, monkeypatch):

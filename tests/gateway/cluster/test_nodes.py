@@ -182,7 +182,7 @@ def test_restarting_postgresql_and_then_valkey_under_load_loses_nothing(cluster,
 
 
 def test_a_valkey_that_stays_away_or_forgets_ends_streams_in_an_error(cluster, valkey):
-    with cluster(lease_timeout=1) as it:
+    with cluster(lease_timeout=2) as it:
         here, there = it.nodes
         it.upstream.queue(Reply(body=HELLO, fault="stall@3,stall@4"), STALLING)
         with started(here) as live, following(there, live.id) as follower:

@@ -116,7 +116,7 @@ def test_an_ending_that_cannot_be_stored_in_time_is_an_error_for_later_readers_t
     if valkey:
         where["redis_url"] = valkey.url
     reply = Reply(body=HELLO, fault="stall@6")
-    with instrumented(reply, lease_timeout=0.5, **where) as gateway, started(gateway) as live:
+    with instrumented(reply, lease_timeout=2, **where) as gateway, started(gateway) as live:
         live.read_until(b"id: 6\n")
         with killed(valkey) if valkey else database_locked(gateway):
             finish_upstream(gateway)
@@ -155,7 +155,7 @@ def test_a_caller_that_waits_for_a_threads_headers_is_a_reader(instrumented):
 
 
 def test_a_refused_request_counts_once_though_valkey_opens_its_stream_later(instrumented, valkey):
-    with instrumented(STALLING, redis_url=f"{valkey.url}?socket_timeout=0.5") as gateway:
+    with instrumented(STALLING, redis_url=f"{valkey.url}?socket_timeout=2") as gateway:
         valkey.process.send_signal(signal.SIGSTOP)
         try:
             answer = finished(gateway)

@@ -7,7 +7,7 @@ import httpx2
 import psutil
 
 from tests.support.gateway.admin import Admin
-from tests.support.gateway.process import Gateway
+from tests.support.gateway.process import Gateway, database_locked
 from tests.support.programs import wait_until
 
 
@@ -33,6 +33,13 @@ class Workers(Gateway):
 
     def worker(self, number):
         return psutil.Process({one: pid for one, pid, _ in self.started()}[number])
+
+    def freeze(self, number):
+        """Never while it holds SQLite's write lock, which would stop the other worker too."""
+        with database_locked(self):
+            (worker := self.worker(number)).suspend()
+            wait_until(lambda: worker.status() == psutil.STATUS_STOPPED)
+        return worker
 
     def lines(self, message):
         return [line for line in map(json.loads, self.log.split("\n")[:-1]) if message in line["message"]]

@@ -125,9 +125,10 @@ def test_a_killed_worker_loses_no_stream_no_waiting_connection_and_no_count(gate
     ask_each(gateway)
     before = scrape(gateway)
     upstream.queue(*[Reply(text=TEXT, fault="stall@8")] * 4, *[Reply(text=TEXT)] * 2)
-    with reading(gateway.url, gateway.key, 4) as readers, ExitStack() as stack:
+    # Connections that come together are not always shared equally.
+    with reading(gateway.url, gateway.key, 4, in_turn=True) as readers, ExitStack() as stack:
         wait_until(lambda: upstream.stalled == 4 and all(len(reader.frames) > 2 for reader in readers))
-        gateway.worker(2).suspend()
+        gateway.freeze(2)
         # One of these is passed to the worker that cannot take it.
         address = URL(gateway.url)
         waiting = [stack.enter_context(socket.create_connection((address.host, address.port), 30)) for _ in range(2)]

@@ -123,7 +123,7 @@ def test_a_frozen_worker_is_killed_and_replacements_that_cannot_start_back_off_u
     (prices := tmp_path / "prices.toml").write_text("")
     with Workers(tmp_path, upstream.url, valkey, prices_file=prices, lease_timeout=2) as gateway:
         prices.unlink()
-        gateway.worker(1).suspend()
+        gateway.freeze(1)
         wait_until(lambda: "Another starts in 0.5 s" in gateway.log, 60)
         assert "has stopped answering, and is killed" in gateway.log
         assert f"worker 1 could not start ({prices}" in gateway.log
@@ -153,16 +153,15 @@ def test_a_worker_that_hangs_as_it_starts_is_killed(tmp_path, upstream, valkey):
         "signal.signal(signal.SIGUSR1, lambda *_: setattr(supervisor, '_SECONDS_TO_START', 1)); main()"
     )
     with Workers(tmp_path, upstream.url, valkey, lease_timeout=2, command=[sys.executable, "-c", program]) as gateway:
-        gateway.process.send_signal(signal.SIGUSR1)
         replacement = frozen_replacement(gateway)
+        gateway.process.send_signal(signal.SIGUSR1)
         wait_until(lambda: "worker 1 could not start (signal 9" in gateway.log)
         assert (is_gone(replacement), gateway.ask().status) == (True, 200)
 
 
 def test_a_worker_that_becomes_ready_during_a_reload_drains_before_it_is_replaced(tmp_path, upstream, valkey):
     with Workers(tmp_path, upstream.url, valkey) as gateway:
-        late, slow, address = frozen_replacement(gateway), gateway.worker(2), URL(gateway.url)
-        slow.suspend()
+        late, slow, address = frozen_replacement(gateway), gateway.freeze(2), URL(gateway.url)
         gateway.process.send_signal(signal.SIGHUP)
         late.resume()
         wait_until(lambda: len(gateway.started()) == 3, 60)

@@ -83,7 +83,7 @@ class WorkerProcess:
         """This counts checks and not seconds, so that a machine which was suspended loses no worker."""
         self._silent_checks = 0 if self._channel.heard else self._silent_checks + 1
         self._channel.heard = False
-        if self._silent_checks == most_checks:
+        if self._silent_checks >= most_checks:
             self._kill("has stopped answering")
 
     def stop(self) -> None:
