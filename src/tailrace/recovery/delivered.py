@@ -67,6 +67,8 @@ class Delivered:
         """It stops keeping blocks as soon as the mode could not build on them."""
         self._mode = policy.mode
         self._builds_on_any_block = policy.mode is Mode.AUTO or policy.rewind
+        self.upstream: str | None = None
+        """The upstream that made the caller's blocks. Only its account can go on from them."""
         self._reset(None)
 
     @property

@@ -61,6 +61,7 @@ class Ending(StrEnum):
     INTERRUPTED = "interrupted"
 
 
+LOST_CONNECTION = (Ending.CUT, Ending.STALL, Ending.INTERRUPTED, Ending.CANCELLED)
 OUR_OWN_ENDINGS = (Ending.CANCELLED, Ending.ABANDONED, Ending.INTERRUPTED)
 """These endings are caused by the caller or the gateway, so they say nothing about the upstream."""
 

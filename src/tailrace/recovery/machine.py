@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -23,7 +24,6 @@ from tailrace.protocol.message.events import (
     encode_event,
 )
 from tailrace.protocol.repairs import Repair
-from tailrace.protocol.request import threads
 from tailrace.protocol.request.body import RequestBody
 from tailrace.protocol.stream.fast_path import DeltaFastPath
 from tailrace.protocol.stream.reader import EventReader
@@ -32,23 +32,21 @@ from tailrace.protocol.wire.strict_json import objects_in
 from tailrace.recovery.continuation.builder import AttemptBuilder
 from tailrace.recovery.continuation.splice import Splice, StartOver
 from tailrace.recovery.delivered import Delivered
+from tailrace.recovery.failover import Decision, Failover
 from tailrace.recovery.fallbacks import Fallback, Fallbacks
-from tailrace.recovery.fault import DO_NOT_RETRY, OUR_OWN_ENDINGS, CannotSplice, Ending, Fault, OutOfTokens, RetryScope
+from tailrace.recovery.fault import LOST_CONNECTION, CannotSplice, Ending, Fault, OutOfTokens, RetryScope
 from tailrace.recovery.hold import Hold
-from tailrace.recovery.planner import Plan, Planner
+from tailrace.recovery.planner import Plan
 from tailrace.recovery.policy import Mode, Policy, TimeLimit
 from tailrace.recovery.request import RecoverableRequest
-from tailrace.recovery.retries import GiveUpReason, Retries, is_about_the_request
+from tailrace.recovery.retries import GiveUpReason, Retries
 from tailrace.recovery.shared.state import SharedState
-from tailrace.recovery.table import CONTINUATIONS, RecoveryMethod, Step
+from tailrace.recovery.table import RecoveryMethod, Step
 from tailrace.recovery.thread_turn import ThreadTurn
 from tailrace.recovery.tools_seen import ToolsSeen
 
 SECONDS_TO_LINGER = 0.25
 """How long to read on after `message_stop`. Seeing the body's end lets the connection be used again."""
-
-_LOST_CONNECTION = (Ending.CUT, Ending.STALL, Ending.INTERRUPTED, Ending.CANCELLED)
-_FROM_THE_START = Plan(RecoveryMethod.RETRY, [], 0)
 
 
 class AttemptPlan(msgspec.Struct, frozen=True):
@@ -103,15 +101,12 @@ class Recovery:
         self.finished_early = False
         """Whether we added the stop reason after a whole tool call or compaction. The attempt itself was still cut."""
         self._is_last_attempt = self._thinking_chain_is_broken = False
-        self._planner = Planner(self._request, policy, self._delivered)
         self._builder = AttemptBuilder(self._request, policy, self._delivered)
         self._refusals = shared.refusals
-        self._content_upstream: str | None = None
-        """The upstream that made the caller's blocks. Only its account can go on from them."""
         self._splice: Splice | StartOver | None = None
         self._opening: list[Event] = []
         self._stop: RawEvent | None = None
-        self._begin(AttemptPlan(self._request.body, self._retries.upstream, RecoveryMethod.FIRST, 0))
+        self._begin(AttemptPlan(self._request.body, retries.upstream, RecoveryMethod.FIRST, 0))
 
     @property
     def stopped(self) -> bool:
@@ -141,12 +136,12 @@ class Recovery:
     @property
     def give_up_reason(self) -> GiveUpReason | None:
         """Why `fail` raised. It is None if the mode is off, or has no way to go on from what the caller has."""
-        return None if self._policy.mode is Mode.OFF else self._retries.give_up_reason
+        return None if self._policy.mode is Mode.OFF else self._fallbacks.retries.give_up_reason
 
     @property
     def takeover_must_not_resend(self) -> bool:
         """True if a node that takes over must not send it again: recovery is off, or a server tool may have run."""
-        return self._policy.mode is Mode.OFF or not self._tools.may_run_again(self._tools.class_that_could_run())
+        return self._failover.takeover_must_not_resend
 
     @property
     def may_resend_on_dead_connection(self) -> bool:
@@ -188,7 +183,7 @@ class Recovery:
         try:
             return self._feed(raw_events, now, observe)
         except CannotSplice as error:
-            self._planner.is_out_of_tokens |= isinstance(error, OutOfTokens)
+            self._failover.planner.is_out_of_tokens |= isinstance(error, OutOfTokens)
             # The reply is thrown away, but the rest of the chunk may show that a tool has run.
             with suppress(StreamError):
                 for event, _ in raw_events:
@@ -255,7 +250,7 @@ class Recovery:
             self._turn.remember(self._reader.sequence.message_id, self._tools.server_blocks, self.attempt.upstream)
         elif document:
             self._turn.remember(document.get("id"), objects_in(document.get("content")), self.attempt.upstream)
-        self._retries.succeeded()
+        self._fallbacks.retries.succeeded()
         self._refusals.note_success(self._request.body.model, self.attempt.method)
 
     def fail(self, fault: Fault, now: float) -> AttemptPlan | None:
@@ -269,32 +264,12 @@ class Recovery:
         self._hold.discard()
         if self._is_last_attempt:
             raise fault
-        tool_class = self._tools.class_that_may_have_run(fault, saw_stop_reason=bool(self._reader.sequence.stop_reason))
-        is_safe = self._tools.may_run_again(tool_class) and not self._turn_may_go_on_unseen(fault)
-        if self._can_leave_fallback and is_safe and fault.ending not in OUR_OWN_ENDINGS:
-            # Even a refusal is passed over, since the caller never asked for this model.
-            self._retries.failed(fault, now)
-            return self._leave_fallback(now)
-        self._note_failure(fault, now)
-        if not is_safe:
-            self._retries.give_up_reason = GiveUpReason.TOOL_MAY_HAVE_RUN
-        plan = self._plan(now, may_stay=not self._had_better_start_over(fault)) if is_safe else None
-        if plan is None or (plan.choice is Step.FINISH and _casts_doubt_on_blocks(fault)):
-            if tool_class or not is_safe:
-                self._retries.forbid_resend()
-            raise self._retries.fault_to_report()
-        if plan.choice is Step.FINISH:
-            self._finish_early(plan)
-            return None
-        if self._retries.has_tried_every_upstream(now) and (attempt := self._fall_back(now)):
-            return attempt
-        return self._retry(plan, now)
+        method, body = self.attempt.method, self.attempt.body
+        return self._carry_out(self._failover.after_fault(fault, method, body, self._reader.sequence, now))
 
     def skip(self, refusal: Fault, now: float) -> AttemptPlan:
         """The driver may not send `attempt`. Returns the next if it was a fallback, or raises the Fault to report."""
-        if not self._can_leave_fallback:
-            raise refusal
-        return self._leave_fallback(now)
+        return self._begin_planned(*self._failover.after_skip(refusal, now))
 
     def restore(self, events: bytes, observe: Callable[[Event], None]) -> None:
         """Learn what the caller got from a node that has stopped. Call `take_over` next."""
@@ -311,104 +286,34 @@ class Recovery:
 
     def can_be_taken_over(self) -> bool:
         """Whether another node could finish the answer from what the caller has."""
-        return self._plan_for_successor() is not None
+        return self._failover.plan_for_successor(self._began_at) is not None
 
     def take_over(self, fault: Fault, upstream: str | None) -> AttemptPlan | None:
         """Like `fail`, but `upstream` is not to blame, and the next attempt does not count against the retry budget."""
         if self._lost_nothing(fault):
             self._end_message(self._reader.add_stop())
             return None
-        self._content_upstream = upstream
-        self._retries.note_takeover(fault)
-        if (plan := self._plan_for_successor()) is None:
-            raise fault
-        if plan.choice is Step.FINISH:
-            self._finish_early(plan)
-            return None
-        if plan.kept and upstream:
-            self._retries.upstream = upstream
-        # A short random delay spreads out the streams of a node that died, which all come here at once.
-        return self._begin_planned(plan, self._retries.upstream, self._retries.short_delay())
+        self._delivered.upstream = upstream
+        return self._carry_out(self._failover.after_takeover(fault, self._began_at))
 
-    def _retry(self, plan: Plan, now: float) -> AttemptPlan:
-        """Raises the Fault to report if no attempt is left."""
-        if (delay := self._retries.next_delay(now, self._content_upstream if plan.kept else None)) is not None:
-            return self._begin_planned(plan, self._retries.upstream, delay)
-        if attempt := self._fall_back(now):
-            return attempt
-        reported = self._retries.fault_to_report()
-        if code := self._turn.code_for_replay(now):
-            reported.error, reported.headers = reported.error.with_code(code), reported.headers | DO_NOT_RETRY
-        raise reported
+    @cached_property
+    def _failover(self) -> Failover:
+        return Failover(
+            self._request, self._policy, self._refusals, self._fallbacks, self._turn, self._delivered, self._tools
+        )
 
-    @property
-    def _retries(self) -> Retries:
-        return self._fallbacks.retries
-
-    @property
-    def _can_leave_fallback(self) -> bool:
-        return self._fallbacks.one_is_in_use and self._delivered.start is None
-
-    def _leave_fallback(self, now: float) -> AttemptPlan:
-        return self._fall_back(now) or self._retry(_FROM_THE_START, now)
-
-    def _fall_back(self, now: float) -> AttemptPlan | None:
-        """Begin the next try of another model. After the last, the request's own model has its retries again."""
-        if self._delivered.start is None and self._fallbacks.move_to_next(now):
-            return self._begin_planned(_FROM_THE_START, self._retries.upstream, 0)
+    def _carry_out(self, decision: Decision) -> AttemptPlan | None:
+        if decision.plan.choice is not Step.FINISH:
+            return self._begin_planned(*decision)
+        self._finish_early(decision.plan)
         return None
-
-    def _note_failure(self, fault: Fault, now: float) -> None:
-        """Raises the Fault to report if this one is final, whatever the caller has."""
-        method, policy = self.attempt.method, self._policy
-        if fault.ending is Ending.UNJOINABLE:
-            self._planner.failed_joins[method] += 1
-            if method in CONTINUATIONS and (policy.rewind or policy.mode is Mode.AUTO):
-                self._retries.failed_to_join(fault)
-                self._retries.note_failed_continuation()
-                return
-        if self._retries.failed(fault, now) is not RetryScope.NOWHERE:
-            return
-        if method in CONTINUATIONS and fault.refuses_continuation:
-            self._planner.refused.add(method)
-            self._retries.note_failed_continuation()
-            # A prompt that has grown too long says nothing of the method.
-            if fault.error.status != 413 and "prompt is too long" not in fault.error.message:
-                self._refusals.note_refusal(self._request.body.model, method, now)
-            return
-        if fault.ending is Ending.ERROR_EVENT:
-            # Before the headers it becomes a status, and a type that has none becomes 500, which SDKs retry.
-            self._retries.forbid_resend()
-        self._retries.give_up_reason = GiveUpReason.NOT_TRANSIENT
-        if self._turn.is_mismatch_of_our_making(fault):
-            # The SDKs replay a lost thread, but give up on a mismatch, which is none of the caller's doing.
-            fault.error = fault.error.with_code(threads.NOT_FOUND)
-        is_the_callers = self.attempt.body is self._request.body
-        raise fault if is_the_callers and is_about_the_request(fault) else self._retries.fault_to_report()
-
-    def _had_better_start_over(self, fault: Fault) -> bool:
-        """A reader that can rewind need not wait for a busy upstream, or stake its last attempt on a doubtful join."""
-        retries, planner = self._retries, self._planner
-        can_leave = fault.never_started and retries.has_several_upstreams
-        is_last_chance = retries.attempts_left == 1 and bool(planner.failed_joins or planner.refused)
-        return self._policy.rewind and (can_leave or is_last_chance)
-
-    def _plan(self, now: float, *, may_stay: bool = True) -> Plan | None:
-        may_stay = may_stay and self._retries.may_use(self._content_upstream)
-        model = self._request.body.model
-        return self._planner.plan(lambda method: may_stay and not self._refusals.is_resting(model, method, now))
-
-    def _plan_for_successor(self) -> Plan | None:
-        if self.takeover_must_not_resend or not self._tools.may_run_again(self._tools.class_seen()):
-            return None
-        return self._plan(self._began_at)
 
     def _finish_early(self, plan: Plan) -> None:
         self.finished_early = True
         self.repairs.add(Repair.MISSING_STOP_REASON)
         self._outbox += [(event, encode_event(event)) for event in self._builder.finishing_events(plan)]
 
-    def _begin_planned(self, plan: Plan, upstream: str, delay: float) -> AttemptPlan:
+    def _begin_planned(self, plan: Plan, delay: float) -> AttemptPlan:
         method = plan.choice
         assert isinstance(method, RecoveryMethod)
         self._tools.start_attempt(continues_text=method in (RecoveryMethod.PREFILL, RecoveryMethod.USER_TURN))
@@ -417,7 +322,7 @@ class Recovery:
             plan, call_had_begun=self._tools.call_is_unanswered, after_user_turn=after_user_turn
         )
         self._opening, voids = plan.opening, bool(plan.opening) and plan.rewinds_to is None
-        self._begin(AttemptPlan(body, upstream, method, delay, voids, plan.rewinds_to))
+        self._begin(AttemptPlan(body, self._fallbacks.retries.upstream, method, delay, voids, plan.rewinds_to))
         return self.attempt
 
     def _explained(self, error: ProtocolError) -> ProtocolError:
@@ -437,7 +342,7 @@ class Recovery:
         for event, raw in raw_events:
             self._delivered.add(event, len(raw))
             if type(event) in (ContentBlockStart, MessageStart, Rewind):
-                self._content_upstream = self.attempt.upstream
+                self._delivered.upstream = self.attempt.upstream
             if type(event) is Rewind and event.message:
                 self.approximate = self._thinking_chain_is_broken = False
             elif self.attempt.method is RecoveryMethod.USER_TURN and type(event) is not Ping:
@@ -451,16 +356,5 @@ class Recovery:
     def _lost_nothing(self, fault: Fault) -> bool:
         """Whether the fault came after the stop reason, and does not put the message in doubt."""
         passing = fault.retry_scope is RetryScope.ANYWHERE and self._policy.mode is not Mode.OFF
-        harmless = fault.ending in _LOST_CONNECTION or (fault.ending is Ending.ERROR_EVENT and passing)
+        harmless = fault.ending in LOST_CONNECTION or (fault.ending is Ending.ERROR_EVENT and passing)
         return harmless and (self.stopped or self._reader.sequence.whole)
-
-    def _turn_may_go_on_unseen(self, fault: Fault) -> bool:
-        """A retry would find the thread used up, and the SDK's replay would run the turn's tools a second time."""
-        request, has_begun = self._request, self._reader.sequence.message_id is not None
-        is_lost = has_begun and fault.ending in _LOST_CONNECTION
-        return is_lost and request.previous_message_id is not None and request.may_have_effects
-
-
-def _casts_doubt_on_blocks(fault: Fault) -> bool:
-    """Whether the attempt did more than break off: it ended in a final error, or took a turn such as a fallback."""
-    return fault.ending is Ending.UNJOINABLE or fault.retry_scope is RetryScope.NOWHERE
