@@ -85,20 +85,22 @@ class Delivered:
         if type(event) is ContentBlockDelta:
             if self.can_be_continued:
                 self._add_delta(event.delta, size)
-            return
-        match event:
-            case MessageStart(message=message) | Rewind(index=0, message=Message() as message):
-                self._reset(message)
-            case Rewind():
-                del self.blocks[event.index :]
-            case ContentBlockStart() if self.can_be_continued:
-                self._start_block(event, size)
-            case ContentBlockStop(incomplete=True):
+        elif type(event) is MessageStart:
+            self._reset(event.message)
+        elif type(event) is ContentBlockStart and self.can_be_continued:
+            self._start_block(event, size)
+        elif type(event) is ContentBlockStop:
+            if event.incomplete:
                 self._give_up()
-            case ContentBlockStop() if self.can_be_continued:
+            elif self.can_be_continued:
                 self.blocks[-1].is_open = False
-            case MessageDelta() if event.delta.stop_reason:
-                self._give_up()
+        elif type(event) is MessageDelta and event.delta.stop_reason:
+            self._give_up()
+        elif type(event) is Rewind:
+            if event.index == 0 and event.message:
+                self._reset(event.message)
+            else:
+                del self.blocks[event.index :]
 
     def note_later_block(self) -> None:
         if self.blocks:

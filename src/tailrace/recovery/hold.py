@@ -120,22 +120,19 @@ class Hold:
         return mode is Mode.AUTO and isinstance(block, ToolCall | ToolResult | CompactionBlock)
 
     def _may_wait(self, event: Event) -> bool:
-        match event:
-            case MessageStart(message=message):
-                return not (self._headers_are_out or message.content or message.stop_reason)
-            case ContentBlockStart():
-                blank = event.index == self._unclosed_index or _is_blank_block(event.content_block)
-                return blank and self._policy.mode is not Mode.OFF
-            case ContentBlockDelta():
-                # A replayed delta is one that the caller has already shown.
-                blank = event.index == self._unclosed_index or bool(event.replayed) or _is_blank_delta(event.delta)
-                return blank and event.index in self._blocks
-            case ContentBlockStop():
-                return isinstance(self._blocks.get(event.index), TextBlock | ThinkingBlock | RedactedThinkingBlock)
-            case MessageStop() | Rewind():
-                return False
-            case MessageDelta() if event.delta.stop_reason:
-                return False
+        if type(event) is ContentBlockDelta:
+            # A replayed delta is one that the caller has already shown.
+            blank = event.index == self._unclosed_index or bool(event.replayed) or _is_blank_delta(event.delta)
+            return blank and event.index in self._blocks
+        if type(event) is MessageStart:
+            return not (self._headers_are_out or event.message.content or event.message.stop_reason)
+        if type(event) is ContentBlockStart:
+            blank = event.index == self._unclosed_index or _is_blank_block(event.content_block)
+            return blank and self._policy.mode is not Mode.OFF
+        if type(event) is ContentBlockStop:
+            return type(self._blocks.get(event.index)) in (TextBlock, ThinkingBlock, RedactedThinkingBlock)
+        if type(event) in (MessageStop, Rewind) or (type(event) is MessageDelta and event.delta.stop_reason):
+            return False
         return bool(self._blocks) or not self._headers_are_out
 
 

@@ -31,16 +31,18 @@ class ToolsSeen:
         self.call_is_unanswered &= continues_text
 
     def add(self, event: Event) -> None:
-        match event:
-            case MessageStart(message=message):
-                for block in message.content:
-                    self._add_block(block.to_dict())
-            case ContentBlockStart(content_block=TextBlock()) | MessageDelta():
-                self.server_tool_is_at_work = False
-            case ContentBlockStart(content_block=block):
+        if type(event) is MessageStart:
+            for block in event.message.content:
                 self._add_block(block.to_dict())
-                if isinstance(block, ToolCall | ToolResult):
-                    self.call_is_unanswered = isinstance(block, ToolCall)
+        elif type(event) is MessageDelta:
+            self.server_tool_is_at_work = False
+        elif type(event) is ContentBlockStart:
+            if type(block := event.content_block) is TextBlock:
+                self.server_tool_is_at_work = False
+                return
+            self._add_block(block.to_dict())
+            if isinstance(block, ToolCall | ToolResult):
+                self.call_is_unanswered = isinstance(block, ToolCall)
 
     def may_run_again(self, tool_class: ToolClass | None) -> bool:
         policy = self._policy

@@ -16,22 +16,19 @@ def fold_envelope(message: Message | None, event: Event) -> Message | None:
     """The message after `event`: its model, stop fields and usage. Content stays as `message_start` gave it."""
     if message is None:
         return event.message if isinstance(event, MessageStart) else None
-    match event:
-        case Rewind(message=Message() as replacement):
-            return replacement
-        case Rewind():
-            # The message goes on, so whatever said that it had stopped is taken back too.
-            return replace(message, stop_reason=None, stop_sequence=None, stop_details=None)
-        case ContentBlockStart(content_block=FallbackBlock(to=fallback)):
-            return replace(message, model=fallback.model)
-        case MessageDelta():
-            beside_delta = {
-                # Counts are running totals, and compaction can lower them: replace, never add.
-                "usage": _overlaid(message.usage, event.usage) if message.usage and event.usage else event.usage,
-                "context_management": event.context_management,
-                "input_transformations": event.input_transformations,
-            }
-            return replace(_overlaid(message, event.delta), **_reported(beside_delta))
+    if type(event) is MessageDelta:
+        beside_delta = {
+            # Counts are running totals, and compaction can lower them: replace, never add.
+            "usage": _overlaid(message.usage, event.usage) if message.usage and event.usage else event.usage,
+            "context_management": event.context_management,
+            "input_transformations": event.input_transformations,
+        }
+        return replace(_overlaid(message, event.delta), **_reported(beside_delta))
+    if type(event) is ContentBlockStart and type(block := event.content_block) is FallbackBlock:
+        return replace(message, model=block.to.model)
+    if type(event) is Rewind:
+        # The message goes on, so whatever said that it had stopped is taken back too.
+        return event.message or replace(message, stop_reason=None, stop_sequence=None, stop_details=None)
     return message
 
 

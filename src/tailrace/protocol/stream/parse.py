@@ -4,6 +4,11 @@ from tailrace.protocol.errors import ProtocolError
 from tailrace.protocol.message.api_error import APIError, reports_error
 from tailrace.protocol.message.events import (
     EVENT_TYPES,
+    ContentBlockStart,
+    ContentBlockStop,
+    Event,
+    MessageStop,
+    Ping,
     RawEvent,
     UnknownEvent,
     encode_event,
@@ -13,8 +18,16 @@ from tailrace.protocol.repairs import Repair
 from tailrace.protocol.stream.fast_path import plain_delta
 from tailrace.protocol.wire.sse import Frame, encode_frame
 from tailrace.protocol.wire.strict_json import loads, object_in
+from tailrace.protocol.wire.structs import read_exactly
 
 _UNNAMED = "message"
+# The API sends these with no nulls, so one pass nearly always reads them.
+_SIMPLE_EVENTS: dict[str, type[Event]] = {
+    "content_block_start": ContentBlockStart,
+    "content_block_stop": ContentBlockStop,
+    "message_stop": MessageStop,
+    "ping": Ping,
+}
 
 
 def parse_frame(frame: Frame, repairs: set[Repair]) -> RawEvent | None:
@@ -29,6 +42,8 @@ def parse_frame(frame: Frame, repairs: set[Repair]) -> RawEvent | None:
         and (event := plain_delta(frame.data))
     ):
         return event, frame.raw
+    if (kind := _SIMPLE_EVENTS.get(frame.event)) and frame.raw.isascii() and (simple := read_exactly(frame.data, kind)):
+        return simple, frame.raw
     try:
         return _parse_any(frame, repairs)
     except ValueError as cause:

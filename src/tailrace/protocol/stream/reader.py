@@ -11,14 +11,12 @@ from tailrace.protocol.message.events import (
     EVENT_TYPES,
     ContentBlockDelta,
     ErrorEvent,
-    Event,
     MessageDelta,
     MessageStart,
     MessageStop,
     RawEvent,
     encode_event,
 )
-from tailrace.protocol.message.message import Message
 from tailrace.protocol.message.usage import Usage
 from tailrace.protocol.repairs import Repair
 from tailrace.protocol.stream.fast_path import DELTA_FRAMES, DeltaFastPath, as_batch, is_plain
@@ -77,9 +75,12 @@ class EventReader:
                     self.is_in_another_format = bool(fields and "type" not in fields and frame.event not in EVENT_TYPES)
                     raise
                 if parsed and type(parsed[0]) is not ContentBlockDelta:
-                    if type(parsed[0]) is ErrorEvent:
+                    if type(event := parsed[0]) is MessageStart:
+                        parsed = self._repair_start(event, parsed[1])
+                    elif type(event) is MessageDelta:
+                        parsed = self._repair_delta(event, parsed[1])
+                    elif type(event) is ErrorEvent:
                         self._error = APIError.from_body(frame.text.encode())
-                    parsed = self._repair(*parsed)
                 if parsed:
                     sequence.add(parsed[0])
                     yield parsed
@@ -139,22 +140,23 @@ class EventReader:
         in_place = decoder.between_frames and not self._error and len(raw) <= decoder.max_event_size
         return in_place and self.sequence.takes(delta)
 
-    def _repair(self, event: Event, raw: bytes) -> RawEvent | None:
-        # Stock clients crash without usage, so the bytes get placeholders. The event keeps the counts unknown.
-        match event:
-            case MessageStart(message=message) if message.id == self.sequence.message_id:
-                self.repairs.add(Repair.REPEATED_MESSAGE_START)
-                return None
-            case MessageStart(message=message) if message.usage is None:
-                self.repairs.add(Repair.MISSING_USAGE)
-                raw = encode_event(replace(event, message=replace(message, usage=Usage(0, 0))))
-            case MessageStart(message=Message(usage=Usage(output_tokens=int(count)))):
-                self._output_tokens = count
-            case MessageDelta(usage=Usage(output_tokens=int(count))):
-                self._output_tokens = count
-            case MessageDelta(usage=usage):
-                self.repairs.add(Repair.MISSING_USAGE)
-                raw = encode_event(replace(event, usage=replace(usage or Usage(), output_tokens=self._output_tokens)))
+    def _repair_start(self, event: MessageStart, raw: bytes) -> RawEvent | None:
+        if (message := event.message).id == self.sequence.message_id:
+            self.repairs.add(Repair.REPEATED_MESSAGE_START)
+            return None
+        if message.usage is None:
+            # Stock clients crash without usage, so the bytes get placeholders. The event keeps the counts unknown.
+            self.repairs.add(Repair.MISSING_USAGE)
+            return event, encode_event(replace(event, message=replace(message, usage=Usage(0, 0))))
+        if message.usage.output_tokens is not None:
+            self._output_tokens = message.usage.output_tokens
+        return event, raw
+
+    def _repair_delta(self, event: MessageDelta, raw: bytes) -> RawEvent:
+        if (usage := event.usage or Usage()).output_tokens is None:
+            self.repairs.add(Repair.MISSING_USAGE)
+            return event, encode_event(replace(event, usage=replace(usage, output_tokens=self._output_tokens)))
+        self._output_tokens = usage.output_tokens
         return event, raw
 
     def _drop_trailer(self, frame: Frame) -> None:

@@ -67,26 +67,22 @@ class Sequence:
             if not self.takes(event):
                 block = self._open_block(event)
                 raise ProtocolError(f"{event.delta.type} cannot go into block {event.index}, which is {block.type}")
-            return
-        match event:
-            case Ping() | UnknownEvent():
-                pass
-            case ErrorEvent():
-                self.ended = True
-            case MessageStart():
-                self._start_message(event)
-            case _ if self.message_id is None:
-                raise ProtocolError(f"{event.type} came before message_start")
-            case ContentBlockStart():
-                self._start_block(event)
-            case ContentBlockStop():
-                self._stop_block(event)
-            case MessageDelta():
-                self._set_stop_reason(event.delta.stop_reason)
-            case MessageStop():
-                self._stop_message()
-            case Rewind():
-                self._rewind(event)
+        elif type(event) is MessageStart:
+            self._start_message(event)
+        elif type(event) is ErrorEvent:
+            self.ended = True
+        elif self.message_id is None and type(event) not in (Ping, UnknownEvent):
+            raise ProtocolError(f"{event.type} came before message_start")
+        elif type(event) is ContentBlockStart:
+            self._start_block(event)
+        elif type(event) is ContentBlockStop:
+            self._stop_block(event)
+        elif type(event) is MessageDelta:
+            self._set_stop_reason(event.delta.stop_reason)
+        elif type(event) is MessageStop:
+            self._stop_message()
+        elif type(event) is Rewind:
+            self._rewind(event)
 
     def describe_position(self) -> str:
         if self.message_id is None:

@@ -1,7 +1,8 @@
 """Typed objects that lose nothing: whatever a class does not name is kept in `extra`."""
 
+import re
 from functools import cache
-from typing import Any, Self, get_args
+from typing import Any, Self, TypeVar, get_args
 
 import msgspec
 
@@ -9,6 +10,8 @@ UNKNOWN = "tailrace:unknown"
 """The tag of the class that stands in for every type its family does not know."""
 
 _EXTRA = "tailrace:extra"
+# A null belongs in `extra`, and the names that we use there must not be read from the wire, even if they are escaped.
+_NEEDS_SETTING_ASIDE = re.compile(rb"null|tailrace:|\\u")
 
 
 class Wire(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, repr_omit_defaults=True):
@@ -43,6 +46,17 @@ class Tagged(Wire, tag_field="type"):
 
 
 _Family = dict[Any, type[Wire]]
+_T = TypeVar("_T", bound=Tagged)
+
+
+def read_exactly(data: bytes, kind: type[_T]) -> _T | None:
+    """Read JSON in one pass. Returns None unless it is a `kind` with nothing that belongs in `extra`."""
+    if not data.startswith(b'{"type"') or _NEEDS_SETTING_ASIDE.search(data):
+        return None
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (ValueError, RecursionError):
+        return None
 
 
 def read_member(fields: dict[str, Any], family: Any) -> Any:
