@@ -7,7 +7,7 @@ from typing import Any
 
 from tailrace.protocol.request.blocks import sources_of, with_nested_blocks
 from tailrace.protocol.request.body import RequestBody, remembered
-from tailrace.protocol.request.tools import tools_in
+from tailrace.protocol.request.tools import kinds_of_tools_in
 
 
 class Feature(StrEnum):
@@ -30,7 +30,7 @@ _MAY_HAVE_SOURCE = re.compile(rb'"type"\s*+:\s*+"(?:file|url|container_upload)"'
 
 
 def features_in(body: RequestBody) -> Iterator[Feature]:
-    for tool in tools_in(body):
+    for tool in kinds_of_tools_in(body):
         yield from (feature for feature in _SERVER_TOOLS if str(tool.get("type")).startswith(f"{feature}_"))
     if body.value("container"):
         yield Feature.SKILLS if body.object("container").get("skills") else Feature.CODE_EXECUTION

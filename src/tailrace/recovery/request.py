@@ -10,7 +10,7 @@ from tailrace.protocol.message.blocks import ToolUseBlock
 from tailrace.protocol.message.models import takes_prefill
 from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.request.threads import previous_message_id
-from tailrace.protocol.request.tools import tools_in
+from tailrace.protocol.request.tools import kinds_of_tools_in, tools_in
 from tailrace.protocol.request.void_thinking import without_void_thinking
 from tailrace.protocol.wire.raw_json import items_of
 from tailrace.protocol.wire.strict_json import object_in, objects_in
@@ -53,11 +53,11 @@ class RecoverableRequest:
     @property
     def _makes_container(self) -> bool:
         # The SDKs name a thread's container on every later turn, whichever tool made it.
-        if self.has_thread and any(map(filters_with_code, self._tools)):
+        if self.has_thread and any(map(filters_with_code, kinds_of_tools_in(self.body))):
             return True
         # Looking for the word first spares most requests the parsing of their tools.
-        types = (str(tool.get("type")) for tool in self._tools) if self.body.contains(b'"code_execution') else ()
-        return any(kind.startswith("code_execution") for kind in types)
+        kinds = kinds_of_tools_in(self.body) if self.body.contains(b'"code_execution') else ()
+        return any(str(kind["type"]).startswith("code_execution") for kind in kinds)
 
     @property
     def has_thread(self) -> bool:
@@ -81,7 +81,7 @@ class RecoverableRequest:
     def server_tools(self) -> frozenset[str]:
         """The types of the server tools on offer, including those that a thread was given on earlier turns."""
         kept = self.thread.server_tools if self.thread else frozenset()
-        return kept.union(str(tool["type"]) for tool in self._tools if defines_server_tool(tool))
+        return kept.union(str(tool["type"]) for tool in kinds_of_tools_in(self.body) if defines_server_tool(tool))
 
     @property
     def offers_web_fetch(self) -> bool:
@@ -116,7 +116,7 @@ class RecoverableRequest:
 
     @cached_property
     def _tools_that_run_code(self) -> set[str]:
-        return {tool_named_by(tool.get("type")) for tool in self._tools if filters_with_code(tool)}
+        return {tool_named_by(tool["type"]) for tool in kinds_of_tools_in(self.body) if filters_with_code(tool)}
 
     @cached_property
     def _names_container(self) -> bool:

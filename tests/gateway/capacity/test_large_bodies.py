@@ -40,6 +40,17 @@ def restore(body, state, restore=RequestBody.__setstate__):
 RequestBody.__setstate__ = restore
 main()
 """
+PRINTING_ITS_PARSES = """
+from tailrace.cli import main
+from tailrace.protocol.request.body import RequestBody
+
+def value(body, name, value=RequestBody.value):
+    print("parsed on the event loop:", name, flush=True)
+    return value(body, name)
+
+RequestBody.value = value
+main()
+"""
 PADDING = "x" * LARGE_BODY
 USER = {"role": "user", "content": [{"type": "text", "text": PADDING, "cache_control": {"type": "ephemeral"}}]}
 
@@ -64,6 +75,14 @@ def test_it_goes_upstream_byte_for_byte_and_the_event_loop_never_searches_it(wat
     assert seat.ask(content=large(), headers=headers).record["outcome"] == "recovered"
     assert [received.body == large() for received in upstream.received] == [True, True]
     assert watched.printed == ""
+
+
+def test_a_body_of_very_many_tools_is_large_whatever_its_size(tmp_path, upstream):
+    upstream.queue(Reply(body=HELLO))
+    tools = [*[{"type": "custom"}] * 11_000, {"type": "web_search_20250305", "name": "web_search"}]
+    with Crowded(tmp_path, upstream.url, command=[sys.executable, "-c", PRINTING_ITS_PARSES]) as node:
+        assert node.ask(tools=tools, speed="standard", headers=RESUMABLE).record["outcome"] == "complete"
+        assert ("tools" in node.printed, "speed" in node.printed) == (False, True)
 
 
 def test_it_is_changed_and_refused_as_a_small_one_is(watched, upstream):

@@ -16,7 +16,7 @@ from tailrace.protocol.message.models import bytes_per_token
 from tailrace.protocol.message.usage import Iteration, Tokens, Usage, estimate_tokens, prompt_size
 from tailrace.protocol.request.body import RequestBody, remembered
 from tailrace.protocol.request.named_models import UNNAMED, advisor_models
-from tailrace.protocol.request.tools import tools_in
+from tailrace.protocol.request.tools import kinds_of_tools_in
 from tailrace.protocol.wire.strict_json import dumps
 from tailrace.recovery.server_tools import tool_named_by
 
@@ -58,7 +58,7 @@ class Unreported:
         """The searches to assume while nothing of the response has come. A stream would have shown them."""
         if self._body.stream or not self._body.contains(b'"web_search_'):
             return 0
-        return int(any(tool_named_by(tool.get("type")) == "web_search" for tool in tools_in(self._body)))
+        return int(any(tool_named_by(tool["type"]) == "web_search" for tool in kinds_of_tools_in(self._body)))
 
     @property
     def has_later_input(self) -> bool:

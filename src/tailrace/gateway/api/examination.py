@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import stringzilla
+
 from tailrace.billing.metering.unreported import Unreported, text_and_attachments
 from tailrace.billing.metering.worst_case import worst_case
-from tailrace.gateway.capacity.parsing_process import LARGE_BODY
+from tailrace.gateway.accounts.keys import Key
+from tailrace.gateway.capacity.parsing_process import LARGE_BODY, ParsingProcess
 from tailrace.gateway.http.json_values import MAX_VALUES, check_values
 from tailrace.gateway.objects.ids import named_in
 from tailrace.gateway.settings.models import ModelAliases
@@ -14,6 +17,9 @@ from tailrace.protocol.request.named_models import advisor_models
 from tailrace.protocol.request.void_thinking import without_void_thinking
 from tailrace.recovery.request import RecoverableRequest
 
+# Where the whole body has to be parsed, one object takes about as long as this many bytes of text.
+_BYTES_FOR_OBJECT = 200
+
 
 class Examined(NamedTuple):
     body: RequestBody
@@ -22,19 +28,25 @@ class Examined(NamedTuple):
     sent: bytes
 
 
-def examine(data: bytes, aliases: ModelAliases, seat: str) -> Examined:
+async def examine(data: bytes, aliases: ModelAliases, key: Key, parser: ParsingProcess) -> Examined:
+    if (size := max(len(data), stringzilla.count(data, b"{") * _BYTES_FOR_OBJECT)) <= LARGE_BODY:
+        return _examine(data, aliases, key.seat)
+    return await parser.call(key.seat_id, size, _examine_fully, data, aliases, key.seat)
+
+
+def _examine(data: bytes, aliases: ModelAliases, seat: str) -> Examined:
     check_values(data, MAX_VALUES)
     sent = RequestBody(data)
     body = aliases.apply(seat, without_void_thinking(sent))
-    if len(data) > LARGE_BODY:
-        _ask_everything(body)
     return Examined(body, sent.model, sent.data)
 
 
-def _ask_everything(body: RequestBody) -> None:
+def _examine_fully(data: bytes, aliases: ModelAliases, seat: str) -> Examined:
     """A body remembers what was found in it, so the steps that follow on the event loop need not read it."""
+    body = (examined := _examine(data, aliases, seat)).body
     for read in (advisor_models, named_in, text_and_attachments, worst_case):
         read(body)
     request = RecoverableRequest(body)
     _ = [*features_in(body)], Unreported(body).unseen_searches, request.resumes_server_tool
     request.must_keep_to_one_of(("one upstream", "another"))
+    return examined

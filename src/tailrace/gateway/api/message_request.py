@@ -60,7 +60,7 @@ async def read_message_request(
 async def read_examined(request: web.Request, principal: Principal, services: Services, room: BodyRoom) -> Examined:
     key, settings = principal.key, services.settings
     data = await read_body(request, settings, room, body_limit_of(principal))
-    return await services.capacity.parser.call(key.seat_id, len(data), examine, data, settings.model_aliases, key.seat)
+    return await examine(data, settings.model_aliases, key, services.capacity.parser)
 
 
 def attribution_for(request: web.Request, principal: Principal) -> Attribution:

@@ -13,6 +13,14 @@ def tools_in(body: RequestBody) -> list[dict[str, Any]]:
 
 
 @remembered
+def kinds_of_tools_in(body: RequestBody) -> list[dict[str, Any]]:
+    """Each different `type` among the tools, with its `allowed_callers`. They are few, however many tools there are."""
+    typed = (tool for tool in tools_in(body) if tool.get("type"))
+    kinds = ({"type": tool["type"], "allowed_callers": tool.get("allowed_callers")} for tool in typed)
+    return [*{str(kind): kind for kind in kinds}.values()]
+
+
+@remembered
 def _added_tools(body: RequestBody) -> list[dict[str, Any]]:
     return [*_added_in(body.objects("messages"))] if body.contains(b'"tool_addition"') else []
 
