@@ -1,12 +1,13 @@
 """How late one seat's events are while another sends 30 MB bodies without pause. Exits 1 if a p99 is over 15 ms.
 
-The last column is the most CPU time that the event loop's thread spent between two of its turns. Unlike the delays, it
-means something on a busy machine too.
+"Longest turn" is the most CPU time that the event loop's thread spent between two of its turns. Unlike the delays, it
+means something on a busy machine too. The last column is for the short streams that the first seat starts meanwhile.
 
 Run from the project's root: python -m benchmarks.large_bodies [--seconds 10] [CASE ...]
 """
 
 import argparse
+import gzip
 import json
 import re
 import signal
@@ -16,13 +17,16 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from tailrace.platforms.call import BATCHES, MESSAGES
 from tests.support import isolation
 from tests.support.clouds import VARIABLES, at, confined, write_upstreams
 from tests.support.frames import HELLO, open_block, start, text
@@ -33,6 +37,7 @@ from tests.support.programs import wait_until
 from tests.support.sockets import serving_in_thread
 
 SIZE, MOST_MILLISECONDS, SECONDS_BETWEEN_EVENTS = 30_000_000, 15, 0.005
+SECONDS_BETWEEN_STARTS = 0.05
 TIMING_ITS_TURNS = """
 import signal, time, uvloop
 new_event_loop, turns = uvloop.new_event_loop, [0]
@@ -50,8 +55,9 @@ uvloop.new_event_loop = timed_loop
 """
 
 
-def body_with(content):
-    return json.dumps(QUESTION | {"stream": True, "messages": [{"role": "user", "content": content}]}).encode()
+def body_with(content, **fields):
+    question = QUESTION | {"stream": True, "messages": [{"role": "user", "content": content}]}
+    return json.dumps(question | fields).encode()
 
 
 def one_string():
@@ -62,13 +68,40 @@ def small_values():
     return body_with([{"type": "text", "text": "@@@@@@@@" + "Some words. " * 6}] * (SIZE // 110))
 
 
-# Each has its body, its headers and its upstream.
+def images():
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD" * (SIZE // 40)}}
+    return body_with([{"type": "text", "text": "@@@@@@@@"}, *[image] * 10])
+
+
+def tools():
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    tool = {"description": "@@@@@@@@" + "Some words. " * 30, "input_schema": schema}
+    return body_with("Hi", tools=[{"name": f"tool_{number}", **tool} for number in range(SIZE // 520)])
+
+
+def batch():
+    params = json.loads(body_with("@@@@@@@@" + "Some words. " * 240, stream=False))
+    requests = [{"custom_id": f"{number}", "params": params} for number in range(SIZE // 3000)]
+    return json.dumps({"requests": requests}).encode()
+
+
+class Case(NamedTuple):
+    body: Callable[[], bytes]
+    headers: dict[str, str] = {}  # noqa: RUF012
+    upstream: str = "native"
+    path: str = MESSAGES
+
+
 CASES = {
-    "nothing": (None, {}, "native"),
-    "string": (one_string, {}, "native"),
-    "values": (small_values, {}, "native"),
-    "resumable": (one_string, RESUMABLE, "native"),
-    "vertex": (one_string, {}, "vertex"),
+    "nothing": Case(bytes),
+    "string": Case(one_string),
+    "values": Case(small_values),
+    "images": Case(images),
+    "tools": Case(tools, RESUMABLE, "vertex"),
+    "gzip": Case(one_string, {"content-encoding": "gzip"}),
+    "resumable": Case(one_string, RESUMABLE),
+    "vertex": Case(one_string, upstream="vertex"),
+    "batch": Case(batch, path=BATCHES),
 }
 
 
@@ -78,8 +111,9 @@ class DiscardingUpstream(BaseHTTPRequestHandler):
         while left and (piece := self.rfile.read(min(left, 2**18))):
             left -= len(piece)
         self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        kind = b"application/json" if self.path == BATCHES else b"text/event-stream"
         with suppress(ConnectionError):
-            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: %s\r\nconnection: close\r\n\r\n" % kind)
             self.answer(size)
 
 
@@ -87,15 +121,18 @@ class Upstream(DiscardingUpstream):
     """It answers a large body at once, and a small one with events that say when they were sent."""
 
     def answer(self, size):
+        if self.path == BATCHES:
+            self.wfile.write(b'{"id": "msgbatch_%d"}' % time.monotonic_ns())
+            return
         self.wfile.write(HELLO if size > 10_000 else start() + open_block())
         while size <= 10_000:
             self.wfile.write(text(f"sent {time.monotonic_ns()}"))
             time.sleep(SECONDS_BETWEEN_EVENTS)
 
 
-def post(gateway, seat, body, headers):
+def post(gateway, seat, body, headers, path=MESSAGES):
     connection = HTTPConnection(urlsplit(gateway.url).netloc, timeout=120)
-    connection.request("POST", "/v1/messages", body, {"x-api-key": seat.key, **VERSION, **headers})
+    connection.request("POST", path, body, {"x-api-key": seat.key, **VERSION, **headers})
     response = connection.getresponse()
     assert response.status == 200, response.read()
     return response
@@ -109,38 +146,51 @@ def longest_turn(gateway):
     return float(gateway.printed.split()[-1]) * 1000
 
 
+def percentile(values, rank):
+    return statistics.quantiles(values, n=100, method="inclusive")[rank - 1]
+
+
 def measure(gateway, name, seconds):
     def send():
-        # Each body begins differently, so that nothing is found in a cache.
-        body[mark : mark + 8] = b"%08d" % (time.monotonic_ns() % 10**8)
-        with post(gateway, greedy, body, headers) as response:
+        if not is_compressed:
+            # Each body begins differently, so that nothing is found in a cache.
+            body[mark : mark + 8] = b"%08d" % (time.monotonic_ns() % 10**8)
+        with post(gateway, greedy, body, case.headers, case.path) as response:
+            assert re.search(rb"message_stop|msgbatch_", response.read())
+
+    def time_first_event():
+        time.sleep(SECONDS_BETWEEN_STARTS)
+        began = time.monotonic()
+        with post(gateway, modest, body_with("Some words. " * 1000), {}) as response:
+            response.readline()
+            milliseconds = (time.monotonic() - began) * 1000
             assert b"message_stop" in response.read()
+        return milliseconds
 
-    def send_until_done():
-        count = 0
-        while body and not done.is_set():
-            send()
-            count += 1
-        return count
+    def until_done(work):
+        return [work() for _ in iter(done.is_set, True)]
 
-    (make_body, headers, upstream), admin = CASES[name], Admin(gateway)
-    greedy, modest = (admin.seat(upstreams=[pinned], budget_usd="1000000") for pinned in (upstream, "native"))
-    body, delays, done = bytearray(make_body() if make_body else b""), [], threading.Event()
+    case, admin = CASES[name], Admin(gateway)
+    greedy, modest = (admin.seat(upstreams=[pinned], budget_usd="1000000") for pinned in (case.upstream, "native"))
+    body, delays, done = bytearray(case.body()), [], threading.Event()
+    mark = body.find(b"@")
+    if is_compressed := "content-encoding" in case.headers:
+        body = gzip.compress(body)
     if body:
-        mark = body.index(b"@")
         send()
-    with post(gateway, modest, body_with("Hi"), {}) as events, ThreadPoolExecutor(1) as pool:
+    with post(gateway, modest, body_with("Hi"), {}) as events, ThreadPoolExecutor(2) as pool:
         longest_turn(gateway)
-        began, sending = time.monotonic_ns(), pool.submit(send_until_done)
+        began, starting = time.monotonic_ns(), pool.submit(until_done, time_first_event)
+        sending = pool.submit(until_done, send) if body else pool.submit(list)
         try:
             while (line := events.readline()) and (now := time.monotonic_ns()) < began + seconds * 1e9:
                 delays += [(now - int(sent)) / 1e6 for sent in re.findall(rb"sent (\d+)", line) if int(sent) > began]
         finally:
             done.set()
-    cuts = statistics.quantiles(delays, n=100, method="inclusive")
-    figures = cuts[49], cuts[98], max(delays), longest_turn(gateway)
-    print(f"| {name} | {sending.result()} |", *(f"{figure:.1f} ms |" for figure in figures), flush=True)
-    return cuts[98]
+    lateness = percentile(delays, 50), percentile(delays, 99), max(delays)
+    figures = *lateness, longest_turn(gateway), percentile(starting.result(), 99)
+    print(f"| {name} | {len(sending.result())} |", *(f"{figure:.1f} ms |" for figure in figures), flush=True)
+    return percentile(delays, 99)
 
 
 def main():
@@ -155,7 +205,7 @@ def main():
         write_upstreams(home := Path(folder), *upstreams)
         *python, program = confined()
         with Gateway(home, command=[*python, TIMING_ITS_TURNS + program], variables=VARIABLES) as gateway:
-            print("| Case | Bodies | Median | p99 | Most | Longest turn |\n|---|---|---|---|---|---|")
+            print("| Case | Bodies | Median | p99 | Most | Longest turn | First event, p99 |\n" + "|---" * 7 + "|")
             worst = max([measure(gateway, name, arguments.seconds) for name in arguments.cases])
     sys.exit(worst > MOST_MILLISECONDS)
 

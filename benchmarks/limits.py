@@ -1,7 +1,7 @@
 """Each limit on a gateway with the default sizes and a cap on memory: how soon the answer comes, the memory that it
 takes, and the longest gap in a paced stream beside it. Exits 1 on a wrong answer. Linux only.
 
-Run from the project's root: python -m benchmarks.limits [part of a name]
+Run from the project's root: python -m benchmarks.limits [PART_OF_A_NAME ...]
 """
 
 import re
@@ -79,7 +79,7 @@ def measure(scene, name, excess):
     return right
 
 
-def main(wanted=""):
+def main(*wanted):
     isolation.scrub_environment()
     isolation.allow_only_loopback()
     sizes = {name: int(getattr(Settings(), name)) for name in ("max_body_size", "max_event_size")}
@@ -88,7 +88,11 @@ def main(wanted=""):
         tempfile.TemporaryDirectory() as folder,
         capped(Path(folder), HEADROOM, caller_timeout=CALLER_TIMEOUT, **sizes) as scene,
     ):
-        results = [measure(scene, name, excess) for name, excess in CASES.items() if wanted in name]
+        results = [
+            measure(scene, name, excess)
+            for name, excess in CASES.items()
+            if any(part in name for part in wanted or [""])
+        ]
     sys.exit(not all(results))
 
 
