@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -31,8 +32,11 @@ class UpstreamPricing:
                 usage = replace(usage, iterations=named)
             model = self._listed(upstream, message.model, requested_model)
             billable = replace(billable, message=replace(message, model=model, usage=usage))
-        regional = bool(upstream and upstream.is_regional(requested_model))
-        return Tariff(self.prices, regional, self.multiplier).cost_of(billable)
+        return self._tariffs[bool(upstream and upstream.is_regional(requested_model))].cost_of(billable)
+
+    @cached_property
+    def _tariffs(self) -> dict[bool, Tariff]:
+        return {regional: Tariff(self.prices, regional, self.multiplier) for regional in (False, True)}
 
     def _listed(self, upstream: Upstream, model: str, requested_model: str) -> str:
         """An upstream may answer with its own name for a model, such as that of a deployment."""

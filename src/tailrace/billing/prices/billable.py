@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -18,20 +17,21 @@ _ANSWERS = (None, "message", "fallback_message")
 _LARGEST_PLACEHOLDER = 16
 
 
-class ModelCall(NamedTuple):
-    """One model's part in a response. The counts are in the same order as the fields of `Rates`."""
+class ModelCall(msgspec.Struct, frozen=True):
+    """One model's part in a response."""
 
     model: str
     kind: str | None
-    input: int
-    cache_write_5m: int
-    cache_write_1h: int
-    cache_read: int
-    output: int
+    counts: tuple[int, ...]
+    """They are in the same order as the fields of `Rates`, where the output comes last."""
 
     @property
     def prompt(self) -> int:
-        return self.input + self.cache_write_5m + self.cache_write_1h + self.cache_read
+        return sum(self.counts[:-1])
+
+    @property
+    def output(self) -> int:
+        return self.counts[-1]
 
 
 class Billable(msgspec.Struct, frozen=True):
@@ -62,18 +62,23 @@ class Billable(msgspec.Struct, frozen=True):
 
     def calls(self, billed_refusals: Collection[str]) -> list[ModelCall]:
         usage = self.usage
-        calls = self._iterations(usage.iterations) if usage.iterations else [_call(self.message.model, None, usage)]
-        answers = [index for index, call in enumerate(calls) if call.kind in _ANSWERS]
+        if usage.iterations:
+            calls = self._iterations(usage.iterations)
+            answers = [index for index, call in enumerate(calls) if call.kind in _ANSWERS]
+        else:
+            calls, answers = [_call(self.message.model, None, usage)], [0]
         if not answers:
             answers.append(len(calls))
             calls.append(_call(self.message.model, None, Usage()))
         if self.unreported:
             last, more = calls[answers[-1]], _call("", None, Usage(*astuple(self.unreported)))
-            calls[answers[-1]] = ModelCall(last.model, last.kind, *map(operator.add, last[2:], more[2:]))
+            calls[answers[-1]] = ModelCall(last.model, last.kind, tuple(map(operator.add, last.counts, more.counts)))
         if self.content_facts.declines or self.message.stop_reason == "refusal":
             free = set(self._free_among(calls, answers, billed_refusals))
             calls = [call for index, call in enumerate(calls) if index not in free]
-        return calls + [_call(one.model or self.message.model, one.type, one) for one in self.unreported_calls]
+        for one in self.unreported_calls:
+            calls.append(_call(one.model or self.message.model, one.type, one))
+        return calls
 
     def _iterations(self, iterations: list[Iteration]) -> list[ModelCall]:
         """An iteration that names no model takes the next one named, or the requested one if it is before them all."""
@@ -102,10 +107,12 @@ class Billable(msgspec.Struct, frozen=True):
 
 
 def _call(model: str, kind: str | None, counts: Counts) -> ModelCall:
-    short = count_at(counts.cache_creation, "ephemeral_5m_input_tokens") or 0
-    long = count_at(counts.cache_creation, "ephemeral_1h_input_tokens") or 0
+    short = long = 0
+    if breakdown := counts.cache_creation:
+        short = count_at(breakdown, "ephemeral_5m_input_tokens") or 0
+        long = count_at(breakdown, "ephemeral_1h_input_tokens") or 0
     written = short + long if counts.cache_creation_input_tokens is None else counts.cache_creation_input_tokens
     # The breakdown comes from message_start. What server tools cache later has the five-minute lifetime.
     long = min(long, written)
     fresh, read, output = counts.input_tokens, counts.cache_read_input_tokens, counts.output_tokens
-    return ModelCall(model, kind, fresh or 0, written - long, long, read or 0, output or 0)
+    return ModelCall(model, kind, (fresh or 0, written - long, long, read or 0, output or 0))

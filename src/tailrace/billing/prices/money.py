@@ -43,8 +43,8 @@ def exact(amount: Decimal) -> str:
 
 def exact_total(amounts: Sequence[str]) -> str:
     """Add up amounts that `exact` has written."""
-    if len(amounts) == 1:
-        return amounts[0]
+    if len(amounts) < 2:
+        return amounts[0] if amounts else "0"
     # Nearly every estimate and cost of recovery is zero, and reading an amount takes longer than adding it.
     spent = [Decimal(amount) for amount in amounts if amount != "0"]
     return exact(total(spent)) if spent else "0"

@@ -1,9 +1,9 @@
 """The rule that turns a response into a cost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -12,53 +12,73 @@ from tailrace.billing.prices.content_facts import ContentFacts
 from tailrace.billing.prices.cost import WEB_SEARCH, Cost, CostLine
 from tailrace.billing.prices.money import EXACT, read_multiplier
 from tailrace.billing.prices.price_list import Prices, list_prices
-from tailrace.billing.prices.rates import LongPrompt, Multipliers, Rates
+from tailrace.billing.prices.rates import Rates
 from tailrace.protocol.message.message import Message
 from tailrace.protocol.message.usage import Tokens, Usage
 
 
-class Tariff(msgspec.Struct, frozen=True):
+class _Terms(msgspec.Struct, frozen=True):
+    """What a model call's price depends on, besides its counts."""
+
+    model: str | None
+    """None for all models that have no price."""
+    is_long: bool
+    multipliers: tuple[str, ...]
+
+
+class _Price(NamedTuple):
+    rates: list[Decimal]
+    multipliers: tuple[tuple[str, Decimal], ...]
+    long_prompt_above: int | None
+
+
+class Tariff:
     """The prices of one upstream."""
 
-    prices: Prices
-    regional: bool = False
-    multiplier: Decimal = Decimal(1)
+    def __init__(self, prices: Prices, regional: bool = False, multiplier: Decimal = Decimal(1)) -> None:
+        self._prices, self._regional, self._own = prices, regional, ("price_multiplier", multiplier)
+        self._known: dict[_Terms, _Price] = {}
 
     def cost_of(self, billable: Billable) -> Cost:
-        return Cost.of(self._lines(billable))
-
-    def _lines(self, billable: Billable) -> Iterator[CostLine]:
-        prices, usage, estimated = self.prices, billable.usage, billable.estimated
-        own = "price_multiplier", self.multiplier
-        for call in billable.calls(prices.billed_refusals):
-            unknown = call.model not in prices.models
-            model = prices.fallback if unknown else prices.models[call.model]
-            applied = _without_ones([*self._multipliers(model.multipliers, usage, call), own])
-            factor = reduce(EXACT.multiply, (factor for _, factor in applied), Decimal(1))
-            rates = model.rates_for(call.prompt)
-            above = rates.above if isinstance(rates, LongPrompt) else None
-            for item in Rates.__struct_fields__:
-                if count := getattr(call, item):
-                    rate = EXACT.multiply(getattr(rates, item), factor)
-                    yield CostLine(call.model, item, count, rate, estimated or unknown, unknown, applied, above)
+        usage, estimated, lines = billable.usage, billable.estimated, []
+        for call in (calls := billable.calls(self._prices.billed_refusals)):
+            terms = self._terms_of(call, usage)
+            rates, applied, above = self._known.get(terms) or self._known.setdefault(terms, self._price_on(terms))
+            unknown = terms.model is None
+            for item, count, rate in zip(Rates.__struct_fields__, call.counts, rates, strict=True):
+                if count:
+                    lines.append(CostLine(call.model, item, count, rate, estimated or unknown, unknown, applied, above))
         if searches := billable.searches:
-            rate = EXACT.multiply(prices.web_search, self.multiplier)
-            yield CostLine(billable.message.model, WEB_SEARCH, searches, rate, estimated, False, _without_ones([own]))
+            rate, applied = EXACT.multiply(self._prices.web_search, self._own[1]), _without_ones([self._own])
+            lines.append(CostLine(billable.message.model, WEB_SEARCH, searches, rate, estimated, False, applied))
+        return Cost.of(lines) if len(calls) > 1 else Cost(tuple(lines))
 
-    def _multipliers(self, multipliers: Multipliers, usage: Usage, call: ModelCall) -> Iterator[tuple[str, Decimal]]:
+    def _terms_of(self, call: ModelCall, usage: Usage) -> _Terms:
+        multipliers = []
         if usage.service_tier == "batch":
-            yield "batch", multipliers.batch
+            multipliers.append("batch")
         # The advisor tool has no setting for speed.
         elif usage.speed == "fast" and call.kind != ADVISOR:
-            yield "fast", multipliers.fast
+            multipliers.append("fast")
         if usage.inference_geo == "us":
-            yield "us_only", multipliers.us_only
-        if self.regional:
-            yield "regional", multipliers.regional
+            multipliers.append("us_only")
+        if self._regional:
+            multipliers.append("regional")
+        model = self._prices.models.get(call.model)
+        is_long = model is not None and model.rates_for(call.prompt) is not model
+        return _Terms(call.model if model else None, is_long, tuple(multipliers))
+
+    def _price_on(self, terms: _Terms) -> _Price:
+        model = self._prices.fallback if terms.model is None else self._prices.models[terms.model]
+        long_prompt = model.long_prompt if terms.is_long else None
+        applied = _without_ones([*((name, getattr(model.multipliers, name)) for name in terms.multipliers), self._own])
+        factor = reduce(EXACT.multiply, (factor for _, factor in applied), Decimal(1))
+        rates = [EXACT.multiply(getattr(long_prompt or model, item), factor) for item in Rates.__struct_fields__]
+        return _Price(rates, applied, long_prompt.above if long_prompt else None)
 
 
 def _without_ones(multipliers: list[tuple[str, Decimal]]) -> tuple[tuple[str, Decimal], ...]:
-    return tuple([(name, factor) for name, factor in multipliers if factor != 1])
+    return tuple((name, factor) for name, factor in multipliers if factor != 1)
 
 
 class MessageLike(Protocol):

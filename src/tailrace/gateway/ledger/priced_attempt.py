@@ -1,7 +1,7 @@
 """An attempt with its cost, as the ledger keeps it. The rates are kept too, so later prices change nothing."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import msgspec
 from msgspec.structs import asdict
@@ -32,11 +32,9 @@ class RecordedLine(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, line: CostLine) -> Self:
-        rate, usd = exact(line.rate), exact(line.usd)
-        behind_rate = {name: exact(factor) for name, factor in line.multipliers}, line.long_prompt_above
-        return cls(
-            as_name(line.model), line.item, line.count, rate, usd, line.estimated, line.fallback_rate, *behind_rate
-        )
+        factors = {name: exact(factor) for name, factor in line.multipliers} if line.multipliers else {}
+        counted = as_name(line.model), line.item, line.count, exact(line.rate), exact(line.usd)
+        return cls(*counted, line.estimated, line.fallback_rate, factors, line.long_prompt_above)
 
 
 class FaultDetails(NamedTuple):
@@ -67,6 +65,7 @@ class PricedAttempt(Attempt, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, attempt: Attempt, cost: Cost, timing: Timing | None) -> Self:
-        lines = [RecordedLine.of(line) for line in cost.lines]
-        fields: dict[str, Any] = asdict(attempt) | {"estimated": attempt.estimated or cost.estimated}
+        lines = [*map(RecordedLine.of, cost.lines)]
+        fields = asdict(attempt)
+        fields["estimated"] |= cost.estimated
         return cls(**fields, cost_usd=exact_total([line.usd for line in lines]), cost_lines=lines, timing=timing)

@@ -49,7 +49,7 @@ def entry_for(model: str, table: Mapping[str, _T]) -> _T | None:
     if model in table:
         return table[model]
     # Each pattern reads the whole name, which a caller can make as long as a body.
-    if len(model) > LONGEST_ID:
+    if not table or len(model) > LONGEST_ID:
         return None
     return next((value for name, value in table.items() if is_among(model, [name])), None)
 

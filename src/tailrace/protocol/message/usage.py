@@ -83,7 +83,8 @@ class Usage(Counts):
 
 def prompt_size(counts: Counts | Tokens) -> int:
     """All input, cached or not. No prompt is empty, so 0 means that it was not counted."""
-    return sum(filter(None, (counts.input_tokens, counts.cache_creation_input_tokens, counts.cache_read_input_tokens)))
+    cached = (counts.cache_creation_input_tokens or 0) + (counts.cache_read_input_tokens or 0)
+    return (counts.input_tokens or 0) + cached
 
 
 def count_at(fields: object, name: str) -> int | None:
