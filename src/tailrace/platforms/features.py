@@ -43,7 +43,7 @@ def features_in(body: RequestBody) -> Iterator[Feature]:
 
 @remembered
 def _features_of_sources(body: RequestBody) -> set[Feature]:
-    return {*_sources_in(body.objects("messages"))} if body.matches(_MAY_HAVE_SOURCE) else set()
+    return {*_sources_in(body.objects("messages"))} if body.contains(_MAY_HAVE_SOURCE) else set()
 
 
 def _sources_in(parts: list[dict[str, Any]]) -> Iterator[Feature]:

@@ -47,7 +47,7 @@ class RecoverableRequest:
     def _involves_server_state(self) -> bool:
         """Whether it uses or makes a container, file or token, which only one account can use."""
         named = self.body.has("container") or self.body.has("fallback_credit_token")
-        has_file = self.body.contains(b'"file_id"') and self.body.matches(_FILE)
+        has_file = self.body.contains(b'"file_id"') and self.body.contains(_FILE)
         return named or self._uses_resumption or has_file or self._makes_container
 
     @property

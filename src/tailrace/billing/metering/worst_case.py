@@ -21,13 +21,16 @@ _TOKENS_FOR_TOOLS = 5000
 
 def most_output_of(body: RequestBody) -> int:
     """A fallback may have a `max_tokens` of its own."""
-    asked = [body.max_tokens, *(fallback.get("max_tokens") for fallback in body.objects("fallbacks"))]
-    return int(min(max([0, *(count for count in asked if isinstance(count, int | float))]), MOST_OUTPUT))
+    most: float = max(body.max_tokens or 0, 0)
+    for fallback in body.objects("fallbacks"):
+        if isinstance(asked := fallback.get("max_tokens"), int | float):
+            most = max(most, asked)
+    return int(min(most, MOST_OUTPUT))
 
 
 def worst_case(body: RequestBody) -> Billable:
     """All of `max_tokens`, after the longest prompt at the dearest rate that it asks for. Server tools come on top."""
-    speeds = [body.value("speed"), *(fallback.get("speed") for fallback in body.objects("fallbacks"))]
+    speeds = [body.value("speed")] + [fallback.get("speed") for fallback in body.objects("fallbacks")]
     usage = Usage(speed="fast" if "fast" in speeds else None, inference_geo=str(body.value("inference_geo")))
     usage.output_tokens = most_output_of(body)
     prompt = _longest_prompt(body)

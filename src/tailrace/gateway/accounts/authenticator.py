@@ -43,7 +43,8 @@ class Authenticator:
     async def check(self, presented: Iterable[str]) -> Principal:
         """Return who is calling, or raise a 401 that says what is wrong and never repeats a credential."""
         credential = _tailrace_credential_among(presented)
-        principal = await asyncio.shield(self._look_up(credential))
+        lookup = self._look_up(credential)
+        principal = lookup.result() if lookup.done() else await asyncio.shield(lookup)
         if credential.startswith(TOKEN_PREFIX):
             if not (principal and principal.token):
                 raise _refusal("This gateway does not know that token. It may have expired long ago.")

@@ -57,8 +57,8 @@ class KeyRules(msgspec.Struct, frozen=True):
     def mode(self, asked_for: Mode | None, gateway_default: Mode) -> Mode:
         if asked_for and not self.allows(asked_for):
             raise APIError.new(403, f"This key may not use tailrace-recovery: {asked_for}.")
-        choices = (asked_for, self.recovery, gateway_default, Mode.SAFE, *Mode)
-        return next(mode for mode in choices if mode and self.allows(mode))
+        preferred = asked_for or self.recovery or gateway_default
+        return preferred if self.allows(preferred) else next(filter(self.allows, (Mode.SAFE, *Mode)))
 
     def is_resumable(self, asked_for: bool | None) -> bool:
         default = self.resumable in (Resumable.BY_DEFAULT, Resumable.ALWAYS)

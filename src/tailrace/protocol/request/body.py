@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -18,8 +18,8 @@ Pairs = list[tuple[str, Any]]
 
 _T = TypeVar("_T")
 _MAX_FIELDS = 1000
-_ESCAPED_LETTERS = (rb"\u005", rb"\u006", rb"\u007")
-"""How the JSON escape of any small letter or underscore starts."""
+_ESCAPE, _LETTERS = rb"\u00", (b"5", b"6", b"7")
+"""How the JSON escape of any small letter or underscore starts, and goes on."""
 
 
 class RequestBody:
@@ -47,27 +47,19 @@ class RequestBody:
         view = memoryview(self.data)
         self.members = {name: msgspec.Raw(view[start:end]) for name, (start, end) in state["members"].items()}
 
-    def contains(self, part: bytes) -> bool:
+    def contains(self, part: bytes | re.Pattern[bytes]) -> bool:
         if (found := self.findings.get(part)) is None:
-            # This is ten to twenty times as fast as `in`.
-            found = self.findings[part] = stringzilla.contains(self.data, part)
-        return bool(found)
-
-    def matches(self, pattern: re.Pattern[bytes]) -> bool:
-        if (found := self.findings.get(pattern)) is None:
-            found = self.findings[pattern] = pattern.search(self.data) is not None
+            # StringZilla is ten to twenty times as fast as `in`.
+            search = stringzilla.contains(self.data, part) if isinstance(part, bytes) else part.search(self.data)
+            found = self.findings[part] = bool(search)
         return bool(found)
 
     def may_spell(self, word: bytes) -> bool:
         """For access rules, since the upstream reads a word whose letters are escaped as that word."""
-        return self.contains(word) or self._has_escaped_letter
-
-    @cached_property
-    def _has_escaped_letter(self) -> bool:
-        return has_escaped_letter(self.data)
+        return self.contains(word) or _has_escaped_letter(self)
 
     def has(self, name: str) -> bool:
-        return name in self.members and memoryview(self.members[name]) != memoryview(b"null")
+        return name in self.members and (len(member := self.members[name]) != 4 or bytes(member) != b"null")
 
     def raw(self, name: str) -> bytes:
         return bytes(self.members.get(name, b"null"))
@@ -85,7 +77,7 @@ class RequestBody:
         return value if isinstance(value, dict) else {}
 
     def objects(self, name: str) -> list[dict[str, Any]]:
-        return objects_in(self.value(name))
+        return objects_in(self.value(name)) if name in self.members else []
 
     def parse_pairs(self, read_object: Callable[[Pairs], Any], name: str | None = None) -> Any:
         """Parse the body, or one field, replacing each object by what `read_object` makes of its pairs.
@@ -134,8 +126,14 @@ def remembered(read: Callable[[RequestBody], _T]) -> Callable[[RequestBody], _T]
     return read_once
 
 
+@remembered
+def _has_escaped_letter(body: RequestBody) -> bool:
+    return has_escaped_letter(body.data)
+
+
 def has_escaped_letter(data: bytes) -> bool:
-    return any(stringzilla.contains(data, start) for start in _ESCAPED_LETTERS)
+    first = stringzilla.find(data, _ESCAPE)
+    return first >= 0 and any(stringzilla.contains(data, _ESCAPE + digit, first) for digit in _LETTERS)
 
 
 def top_level_of(data: bytes) -> dict[str, Raw]:

@@ -3,8 +3,9 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from time import monotonic, time
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,6 +23,9 @@ from tailrace.platforms.headers import REQUEST_LIMIT_HEADERS
 MINUTE = 60
 # All holds are measured again only after this long for each running request, which bounds the CPU that it takes.
 _SECONDS_PER_HOLD = 0.001
+# Holds that are this many times smaller than what is left cannot change a decision soon, and wait that much longer.
+_FAR_FROM_BUDGET = 50
+_FRESH_FOR = timedelta(seconds=1.5)
 
 _S = TypeVar("_S", bound=Spending)
 
@@ -54,7 +58,8 @@ class Account(Generic[_S]):
     """Nothing here waits, so a check and its hold are one step."""
 
     def __init__(self, spending: _S) -> None:
-        self.spending = self.in_ledger = spending
+        self.in_ledger = spending
+        self._set_spending(spending)
         self.remote_load = RemoteLoad()
         self.unshared = ZERO
         """What has been spent on this node since `remote_load` was fetched."""
@@ -78,16 +83,21 @@ class Account(Generic[_S]):
             newer = replace(newer, spent=max(read.spent, known.spent))
         if newer.limits != known.limits:
             self._measured_at = -math.inf
-        self.spending = newer
+        self._set_spending(newer)
+
+    def _set_spending(self, spending: _S) -> None:
+        # Each request asks for these many times.
+        self.spending, self.limits, self._period_start = spending, spending.limits, spending.period_start
+        self._fresh_until = min(spending.read_at + _FRESH_FOR, spending.resets_at)
 
     @property
-    def limits(self) -> Limits:
-        return self.spending.limits
+    def is_fresh(self) -> bool:
+        return self.spending.read_at <= datetime.now(UTC) < self._fresh_until
 
     @property
     def spent_by_valkey(self) -> Decimal:
         """What Valkey's counter would say now, if no other node had added to it."""
-        is_current = self.remote_load.period_start == self.spending.period_start
+        is_current = self.remote_load.period_start == self._period_start
         return EXACT.add(self.remote_load.spent, self.unshared) if is_current else ZERO
 
     @property
@@ -110,8 +120,8 @@ class Account(Generic[_S]):
             return {}
         own, others, now = self.recent(), self.remote_load, time()
         refills_here_in = own[-1][0] + MINUTE - monotonic() if own else 0
-        reset = datetime.fromtimestamp(math.ceil(max(now + refills_here_in, others.refills_at)), UTC)
-        figures = str(rpm), str(max(rpm - len(own) - others.recent, 0)), f"{reset:%Y-%m-%dT%H:%M:%SZ}"
+        reset = _rfc_3339(math.ceil(max(now + refills_here_in, others.refills_at)))
+        figures = str(rpm), str(max(rpm - len(own) - others.recent, 0)), reset
         return dict(zip(REQUEST_LIMIT_HEADERS, figures, strict=True))
 
     def refusal_if_used_up(self, *, with_figures: bool) -> Refusal | None:
@@ -145,7 +155,7 @@ class Account(Generic[_S]):
     def charge(self, request_id: str, created_at: datetime, cost: Decimal) -> None:
         """Free a settled request's slot and hold, and add its cost to what has been spent."""
         self._release(request_id)
-        if created_at >= self.spending.period_start:
+        if created_at >= self._period_start:
             self.spending = replace(self.spending, spent=EXACT.add(self.spending.spent, cost))
             self.unshared = EXACT.add(self.unshared, cost)
 
@@ -163,11 +173,22 @@ class Account(Generic[_S]):
         return self.remote_load.added_to(self.own_load())
 
     def own_load(self) -> Load:
-        if monotonic() - self._measured_at > len(self.holds) * _SECONDS_PER_HOLD:
+        self._measure_holds(_SECONDS_PER_HOLD)
+        return Load(len(self.holds), self._held, len(self.line))
+
+    def own_held(self) -> Decimal:
+        """What is held on this node, as exactly as an admission needs it."""
+        budget, own, others = self.limits.budget, self.spending, self.remote_load
+        taken = max(own.spent, others.spent) + own.held_by_batches + (self._held + others.held) * _FAR_FROM_BUDGET
+        is_far = budget is None or taken < budget
+        self._measure_holds(_SECONDS_PER_HOLD * (_FAR_FROM_BUDGET if is_far and not self.line else 1))
+        return self._held
+
+    def _measure_holds(self, seconds_per_hold: float) -> None:
+        if monotonic() - self._measured_at > len(self.holds) * seconds_per_hold:
             for request_id, hold in self.holds.items():
                 self._resize(request_id, self._measure(hold))
             self._measured_at = monotonic()
-        return Load(len(self.holds), self._held, len(self.line))
 
     def _measure(self, hold: Hold) -> Decimal:
         return hold.worst_case() if self.limits.is_strict else hold.estimate()
@@ -184,3 +205,8 @@ class Account(Generic[_S]):
 
 
 AnyAccount = Account[Any]
+
+
+@lru_cache(maxsize=4)
+def _rfc_3339(unix_time: int) -> str:
+    return f"{datetime.fromtimestamp(unix_time, UTC):%Y-%m-%dT%H:%M:%SZ}"

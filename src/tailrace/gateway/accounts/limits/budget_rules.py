@@ -32,7 +32,7 @@ class BudgetCheck:
         self._account, self._budget, self._hold, self._with_figures = account, budget, hold, with_figures
         self._id, self._used, self._spending = hold.record.id, hold.record.cost(), account.spending_in_all
         self._left = budget - self._spending.spent - self._spending.held_by_batches
-        self._held_by_others = account.load().held - account.held_for(self._id)
+        self._held_by_others = account.own_held() + account.remote_load.held - account.held_for(self._id)
         self._is_running = self._id in account.holds
         self._others = len(account.holds) - self._is_running + account.remote_load.running
 
@@ -44,6 +44,8 @@ class BudgetCheck:
         if any_left and self._is_running and needed <= account.held_for(self._id):
             return None
         fits = any_left and needed <= self._left - self._held_by_others
+        if fits and not (account.line or account.remote_load.first_ticket):
+            return None
         if not (fits or self._estimate_fits(ZERO, alone=True)):
             return self._over_budget()
         rank = Rank.FURTHER_ATTEMPT if self._is_running else Rank.NEW if needed <= self._left else Rank.ONLY_ALONE

@@ -133,7 +133,7 @@ class Claim:
         return None
 
     def _refusal_of_traffic(self) -> Refusal | None:
-        return _first(account.refusal_of_traffic() for account in self.accounts)
+        return _first(map(Account.refusal_of_traffic, self.accounts))
 
 
 def refusal_if_used_up(accounts: Iterable[AnyAccount], *, with_figures: bool) -> Refusal | None:

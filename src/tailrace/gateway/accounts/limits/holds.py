@@ -87,8 +87,10 @@ class _AttemptCost:
         self.usage, self._model = usage, hold.attempt.body.model
         self._pricing = hold.record.pricing[hold.attempt.upstream]
         self.of_own_model = self.cost_of(usage)
-        messages = (replace(usage.message, model=name) for name in hold.other_models)
-        self.of_other_models = total(self.cost_of(replace(usage, message=message)) for message in messages)
+        self.of_other_models = ZERO
+        for name in hold.other_models:
+            of_other = self.cost_of(replace(usage, message=replace(usage.message, model=name)))
+            self.of_other_models = EXACT.add(self.of_other_models, of_other)
 
     def cost_of(self, usage: Billable) -> Decimal:
         return self._pricing.cost_of(usage, self._model).usd

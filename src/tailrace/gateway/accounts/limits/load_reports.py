@@ -38,7 +38,7 @@ def room_in_budget(account: AnyAccount) -> dict[str, int]:
     batches = account.spending_in_all.held_by_batches
     # A request that runs alone may exceed the budget, but only if the other nodes' load has not grown.
     last_known = EXACT.add(account.remote_load.held, max(account.spent_by_valkey, _in_ledger(account)))
-    room = budget - account.own_load().held - batches
+    room = budget - account.own_held() - batches
     return {"dollars": _rounded_up(max(room, last_known)), "batches": _rounded_up(batches)}
 
 
@@ -58,12 +58,12 @@ def remote_load_in(answer: list[Any]) -> RemoteLoad:
 
 
 def _load_of(account: AnyAccount) -> str:
-    load, recent = account.own_load(), account.recent() if account.limits.rpm else ()
+    recent = account.recent() if account.limits.rpm else ()
     times = [math.ceil(recent[at][0] + MINUTE - monotonic() + time()) for at in (0, -1)] if recent else [0]
-    figures = " ".join(map(str, [load.running, _rounded_up(load.held), len(recent), *times]))
+    figures = " ".join(map(str, [len(account.holds), _rounded_up(account.own_held()), len(recent), *times]))
     if not (account.paused or account.line):
         return figures
-    return f"{figures};{len(account.paused)} {load.waiting} {account.line[0].ticket if account.line else ''}"
+    return f"{figures};{len(account.paused)} {len(account.line)} {account.line[0].ticket if account.line else ''}"
 
 
 def _in_ledger(account: AnyAccount) -> Decimal:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 from time import monotonic
 from weakref import WeakValueDictionary
@@ -13,7 +13,6 @@ from tailrace.gateway.accounts.limits.seat_limits import Limits
 from tailrace.gateway.accounts.limits.spending import Level, SeatSpending, Spender, Spending, read_spending
 from tailrace.gateway.store.database import Store
 
-_FRESH_FOR = timedelta(seconds=1.5)
 _NEVER_READ = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -62,8 +61,7 @@ class OpenAccounts:
     async def refresh(self, accounts: Iterable[AnyAccount]) -> None:
         """Read again those that are stale. The requests that find one stale together share one read."""
         for account in accounts:
-            known = account.spending
-            if not known.read_at <= datetime.now(UTC) < min(known.read_at + _FRESH_FOR, known.resets_at):
+            if not account.is_fresh:
                 await asyncio.shield(self._reading.get(account) or self._start_reading(account))
 
     async def read(self, account: AnyAccount) -> None:
