@@ -34,14 +34,14 @@ class UpstreamAttempt:
     @property
     def secrets(self) -> Sequence[str]:
         of_proxy = self._proxy.secrets if self._proxy else ()
-        return [*self.credential.result().secrets, *of_proxy, *secrets_in_headers(self.upstream.headers)]
+        return [*self._sent_with.secrets, *of_proxy, *secrets_in_headers(self.upstream.headers)]
 
     def prepare(self, body: RequestBody | None) -> tuple[PreparedRequest, Headers]:
         """Return the request in the platform's format, and the headers that authorise it. Raises a CredentialsError."""
-        credential, prepared = credential_in(self.credential), self.upstream.prepare(self._call, body)
+        self._sent_with, prepared = credential_in(self.credential), self.upstream.prepare(self._call, body)
         if self._meter:
             self._meter.sent, self._meter.dropped = True, prepared.dropped
-        return prepared, credential.authorise(prepared)
+        return prepared, self._sent_with.authorise(prepared)
 
     def note_unsent(self) -> None:
         """Record that the request has not gone out, so that nothing is billed for it."""
@@ -49,7 +49,7 @@ class UpstreamAttempt:
             self._meter.sent = False
 
     def note_response(self, status: int, headers: Mapping[str, str]) -> None:
-        self.credential.result().accepted |= status == 200
+        self._sent_with.accepted |= status == 200
         self._headers, self.translator = headers, self.upstream.stream_translator(headers)
 
     def translated(self, document: dict[str, Any]) -> dict[str, Any] | None:
@@ -69,7 +69,7 @@ class UpstreamAttempt:
     def _fault(self, error: APIError, withheld: APIError | None, status: int | None) -> Fault:
         fault = Fault(Ending.ERROR_EVENT if status is None else Ending.HTTP_ERROR, error, self._headers)
         fault.withheld = withheld
-        if (withheld or error).status == 401 and self._cache.rejected(self.credential.result()):
+        if (withheld or error).status == 401 and self._cache.rejected(self._sent_with):
             fault.headers |= WORTH_RETRYING
         elif isinstance(error, OperatorFault):
             fault.headers |= DO_NOT_RETRY

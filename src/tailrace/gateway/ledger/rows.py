@@ -54,7 +54,8 @@ def _sqlite_upsert(dialect: sa.Dialect) -> PreparedStatement:
 @cache
 def _upsert(dialect: str) -> sa.Insert:
     insert = insert_into(requests, dialect)
-    fixed = ("id", "created_at", "totalled")
+    # An index is written again for each of its columns that is set, even to the same value.
+    fixed = ("id", "created_at", "seat_id", "key_id", "totalled")
     # A request that is running must not bring back a name that has been erased.
     end_user = sa.func.coalesce(requests.c.end_user, insert.excluded.end_user)
     return insert.on_conflict_do_update(

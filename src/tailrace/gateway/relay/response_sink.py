@@ -18,6 +18,11 @@ from tailrace.recovery.fault import Fault
 from tailrace.recovery.machine import Recovery
 
 
+class _EventStream(web.StreamResponse):
+    # The headers then go out in one write with the first events. Should aiohttp drop this flag, they take two.
+    _send_headers_immediately = False
+
+
 class ResponseSink(Sink):
     """The relay's task writes events and the handler's task writes pings. Each write is made of whole events."""
 
@@ -26,12 +31,13 @@ class ResponseSink(Sink):
     ) -> None:
         super().__init__(recovery, accounting)
         self._request, self._settings, self._connection = request, settings, CallerConnection(request)
-        self._response = web.StreamResponse(headers={REQUEST_ID: self._record.id})
+        self._response: web.StreamResponse = _EventStream()
         self._loop = asyncio.get_running_loop()
         self._sending_headers = asyncio.Lock()
         self._quiet_since = self._loop.time() - self._record.age
-        self._finishing = False
-        self._finished = asyncio.Event()
+        self._finishing = self._finished = False
+        self._wake = asyncio.Event()
+        """It wakes the handler's task, when a timer is due or the response has ended."""
 
     async def respond(self) -> web.StreamResponse:
         """Wait in the handler's task until the response has ended. aiohttp cancels this when the caller leaves."""
@@ -39,10 +45,11 @@ class ResponseSink(Sink):
             with self._connection.when_stuck(self._note_stuck):
                 if self._recovery.attempt.body.stream:
                     await self._keep_alive(self._settings.ping_interval)
-                await self._finished.wait()
+                if not self._finished:
+                    await self._wake.wait()
         except BaseException:
             self._interrupt(caller_left())
-            if not self._finished.is_set():
+            if not self._finished:
                 self._connection.drop()
             raise
         return self._response
@@ -94,38 +101,49 @@ class ResponseSink(Sink):
             now = self._loop.time()
             wake_at = self._recovery.tick(now)
             ping_is_due = now >= self._quiet_since + ping_interval
-            may_ping = not self._connection.unsent and (self.headers_sent or not self._recovery.must_delay_headers)
-            if self._recovery.has_output or (ping_is_due and may_ping):
+            if self._recovery.has_output or (ping_is_due and self._may_ping):
                 # The relay meets the same fault at its next write.
                 with suppress(Fault):
                     await self.flush(PING if ping_is_due else b"")
             if ping_is_due:
                 self._quiet_since = max(self._quiet_since, now)
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(min(wake_at, self._quiet_since + ping_interval)):
-                    await self._finished.wait()
+            timer = self._loop.call_at(min(wake_at, self._quiet_since + ping_interval), self._wake.set)
+            try:
+                await self._wake.wait()
+            finally:
+                timer.cancel()
+            self._wake.clear()
+
+    @property
+    def _may_ping(self) -> bool:
+        return not self._connection.unsent and (self.headers_sent or not self._recovery.must_delay_headers)
 
     async def _send_stream_headers(self) -> None:
         async with self._sending_headers:
+            if self._connection.gone:
+                raise caller_left()
             if not (self.headers_sent or self._finishing):
                 await self._send_headers(200, STREAM_HEADERS)
                 self._start_streaming()
 
     async def _send_headers(self, status: int, headers: dict[str, str]) -> None:
         self._response.set_status(status)
-        self._response.headers.update(headers_for_caller(self._upstream_headers) | headers)
+        self._response.headers.update(
+            {REQUEST_ID: self._record.id, **headers_for_caller(self._upstream_headers), **headers}
+        )
         await self._response.prepare(self._request)
 
     async def _end_with_document(self, status: int, document: bytes) -> None:
+        self._response = web.StreamResponse()
         self._response.content_length = len(document)
         await self._end(status, JSON_HEADERS, document)
 
     async def _end(self, status: int, headers: dict[str, str], last_bytes: bytes) -> None:
         try:
             with suppress(ConnectionError):
-                # `prepared` is also true of headers that met a closed connection, which cannot be sent again.
-                if not self._response.prepared:
+                if not self.headers_sent:
                     await self._send_headers(status, headers)
                 await self._response.write_eof(last_bytes)
         finally:
-            self._finished.set()
+            self._finished = True
+            self._wake.set()

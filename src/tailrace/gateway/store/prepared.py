@@ -12,7 +12,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 
 class PreparedStatement:
-    """It works only for a dialect with positional parameters."""
+    """It works only for a dialect with positional parameters. None is always NULL, also in a column of JSON."""
 
     def __init__(self, insert: sa.Insert, dialect: sa.Dialect, columns: Sequence[sa.Column[Any]]) -> None:
         compiled = insert.compile(dialect=dialect, column_keys=[column.name for column in columns])
@@ -29,5 +29,6 @@ class PreparedStatement:
     def _parameters(self, row: Mapping[str, Any]) -> tuple[Any, ...]:
         values = list(self._values_of(row))
         for at, convert in self._conversions:
-            values[at] = convert(values[at])
+            if values[at] is not None:
+                values[at] = convert(values[at])
         return tuple(values)
