@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import io
 from collections.abc import AsyncIterator, Iterator
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -154,10 +155,9 @@ async def _chunks_of(request: web.Request, settings: Settings, limit: Limit) -> 
 async def _read_some(request: web.Request, deadline: float, seconds: float) -> bytes:
     try:
         # Most bodies have come with their headers, and need no timer.
-        if chunk := request.content.read_nowait():
-            return chunk
-        async with asyncio.timeout_at(deadline):
-            return await request.content.readany()
+        async with nullcontext() if request.content.is_eof() else asyncio.timeout_at(deadline):
+            # `readany` copies all that has come into one piece, which pays only if HTTP chunks may be tiny.
+            return (await request.content.readchunk())[0] if request.content_length else await request.content.readany()
     except TimeoutError:
         how = f"stopped, or fell {seconds:g} s behind {_LEAST_BYTES_PER_SECOND} bytes a second"
         raise APIError.new(408, f"The request body {how} (caller_timeout).") from None
