@@ -80,7 +80,7 @@ class Meter:
                 text = delta.thinking
             else:
                 text = (delta.content or "") if type(delta) is CompactionDelta else ""
-            self._unreported.output_bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
+            self.add_output(text)
             return
         self._other_events += type(event) is not Ping
         self._content_facts.has_output |= self._unreported.output_bytes > self._bytes_before_block
@@ -105,6 +105,10 @@ class Meter:
                 self._content_facts.close_block()
                 self._unreported.stop_the_clock()
         self._unreported.model = self.message.model if self.message else ""
+
+    def add_output(self, text: str) -> None:
+        """This is all that `add` does with a delta."""
+        self._unreported.output_bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
 
     def _note_first_counts(self) -> None:
         # Some servers report the input, or the cache's part in it, only at the end.

@@ -82,8 +82,10 @@ class LogSink(Sink):
     def can_write_now(self) -> bool:
         return not self._write_failure and self._stream.backlog <= _MAX_BACKLOG
 
-    def write_deltas(self, deltas: list[RawEvent], now: float) -> None:
-        self._streams.add(self._stream, self._within_limits(deltas))
+    def write_deltas(self, frames: bytes, now: float) -> None:
+        assert self.last_delta is not None
+        # The log takes an event for its type only.
+        self._streams.add(self._stream, self._within_limits([(self.last_delta[0], frames)]))
 
     async def finish(self, fault: Fault | None, document: bytes | None) -> None:
         self._timer.cancel()

@@ -13,7 +13,7 @@ from tailrace.gateway.relay.sink import Sink
 from tailrace.gateway.settings.schema import Settings
 from tailrace.platforms.headers import headers_for_caller
 from tailrace.protocol.gateway_headers import REQUEST_ID, STREAM_HEADERS
-from tailrace.protocol.message.events import PING, RawEvent, bytes_of
+from tailrace.protocol.message.events import PING, bytes_of
 from tailrace.recovery.fault import Fault
 from tailrace.recovery.machine import Recovery
 
@@ -70,9 +70,9 @@ class ResponseSink(Sink):
     def can_write_now(self) -> bool:
         return self._connection.is_clear()
 
-    def write_deltas(self, deltas: list[RawEvent], now: float) -> None:
+    def write_deltas(self, frames: bytes, now: float) -> None:
         self._quiet_since = now
-        self._connection.write(bytes_of(deltas))
+        self._connection.write(frames)
 
     async def finish(self, fault: Fault | None, document: bytes | None) -> None:
         self._finishing = True

@@ -16,7 +16,7 @@ class Sink(ABC):
         self._recovery, self._accounting, self._record = recovery, accounting, accounting.record
         self.headers_sent = False
         """Whether a stream's status 200 is out, so that a fault can only be sent as an event."""
-        self.last_delta: ContentBlockDelta | None = None
+        self.last_delta: RawEvent | None = None
         """The last event that the sink took, if that was a delta."""
         self._upstream_headers: Mapping[str, str] = {}
         self._awaiting_first_token = True
@@ -40,7 +40,7 @@ class Sink(ABC):
     def can_write_now(self) -> bool: ...
 
     @abstractmethod
-    def write_deltas(self, deltas: list[RawEvent], now: float) -> None:
+    def write_deltas(self, frames: bytes, now: float) -> None:
         """Send deltas that follow `last_delta` without waiting. Check `can_write_now` first."""
 
     @abstractmethod
@@ -54,7 +54,7 @@ class Sink(ABC):
     def _take_events(self) -> list[RawEvent]:
         raw_events = self._recovery.take()
         if raw_events:
-            self.last_delta = last if type(last := raw_events[-1][0]) is ContentBlockDelta else None
+            self.last_delta = raw_events[-1] if type(raw_events[-1][0]) is ContentBlockDelta else None
         if self._awaiting_first_token and any(type(event) is ContentBlockDelta for event, _ in raw_events):
             self._awaiting_first_token = False
             self._record.note_first_token()
