@@ -8,6 +8,8 @@ from tailrace.gateway.store.errors import StoreError
 
 
 class StoreThatFailsOnce:
+    database = None
+
     def __init__(self):
         self.failed, self.written = False, asyncio.Queue()
 

@@ -2,26 +2,36 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from tailrace.gateway.ledger.totals import UNTOTALLED, take_out_of_totals
 from tailrace.gateway.ledger.upstream_ids import unindex_upstream_ids
+from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.dialects import insert_into
-from tailrace.gateway.store.prepared import PreparedStatement
+from tailrace.gateway.store.sqlite.engine import SQLite
+from tailrace.gateway.store.sqlite.prepared import PreparedStatement
 from tailrace.gateway.store.tables import prunings, reads, requests
 
 Rows = Sequence[dict[str, Any]]
 
 
+async def commit_rows(store: Store, rows: Rows) -> None:
+    if isinstance(store.database, SQLite):
+        written = await store.write_prepared(_sqlite_upsert(store.database.engine.dialect), rows)
+        unwritten = rows if written < len(rows) else []
+    else:
+        unwritten = await store.write(partial(write_rows, rows), "ledger")
+    if unwritten:
+        await store.write(partial(overwrite_rows, unwritten))
+
+
 def write_rows(rows: Rows, connection: sa.Connection) -> Rows:
-    """Return the rows that may not have been written: another node has taken them over, or they are totalled."""
-    if connection.dialect.name == "sqlite":
-        return [] if _sqlite_upsert(connection.dialect).run(connection, rows) == len(rows) else rows
+    """Return the rows that were not written: another node has taken them over, or they are totalled."""
     # With RETURNING it is one statement. A node that froze between several would keep their locks.
-    written = set(connection.scalars(_upsert("postgresql").returning(requests.c.id), rows))
+    written = set(connection.scalars(_upsert(connection.dialect.name).returning(requests.c.id), rows))
     return [row for row in rows if row["id"] not in written]
 
 

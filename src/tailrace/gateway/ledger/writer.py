@@ -14,7 +14,7 @@ from tailrace.gateway.ledger.open_record import OpenRecord, RecordState
 from tailrace.gateway.ledger.reading.lookup import find_record, is_own_id
 from tailrace.gateway.ledger.reads import ReadLog
 from tailrace.gateway.ledger.record import Record, to_row
-from tailrace.gateway.ledger.rows import delete_rows, overwrite_rows, write_rows
+from tailrace.gateway.ledger.rows import commit_rows, delete_rows
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.scope import EVERYTHING, Scope
@@ -182,9 +182,8 @@ class LedgerWriter:
     async def _write(self, group: list[_Tracked], erased: list[str]) -> bool:
         states = {tracked.record.id: tracked.record.state for tracked in group}
         try:
-            rows = [self._checkpoint(tracked) for tracked in group]
-            if rows and (unwritten := await self._store.write(partial(write_rows, rows), "ledger")):
-                await self._store.write(partial(overwrite_rows, unwritten))
+            if group:
+                await commit_rows(self._store, [self._checkpoint(tracked) for tracked in group])
             if erased:
                 # It goes in the same queue, so that it comes after any write that timed out.
                 await self._store.write(partial(delete_rows, erased), "ledger")

@@ -2,12 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -18,6 +20,7 @@ from tailrace.gateway.store.migrate import is_current, upgrade
 from tailrace.gateway.store.postgres import PostgreSQL
 from tailrace.gateway.store.sqlite.engine import SQLite, truncate_wal
 from tailrace.gateway.store.sqlite.files import means_damage
+from tailrace.gateway.store.sqlite.prepared import PreparedStatement
 
 _T = TypeVar("_T")
 ReadQueue = Literal["read", "poll"]
@@ -33,6 +36,7 @@ class Store:
         self.database = PostgreSQL(url) if url else SQLite(data_dir)
         self._threads = {name: ThreadPoolExecutor(count, f"tailrace-{name}") for name, count in _THREADS.items()}
         self._locked_out_at = -math.inf
+        self._for_prepared: sa.PoolProxiedConnection | None = None
         self._answered_at = dict.fromkeys(_THREADS, -math.inf)
         # The last gateway may have died between deleting and erasing.
         self.needs_erasing = True
@@ -53,6 +57,8 @@ class Store:
     def __exit__(self, *_: object) -> None:
         for threads in self._threads.values():
             threads.shutdown()
+        if self._for_prepared:
+            self._for_prepared.close()
         self.database.engine.dispose()
 
     @property
@@ -83,7 +89,13 @@ class Store:
         """On PostgreSQL, a write in a `queue` runs beside others, so `work` must lock the rows that it relies on."""
         if queue and isinstance(self.database, PostgreSQL):
             return await self._with_timeout(queue, _run_in, self._transaction(self.database.write_concurrently), work)
-        return await self._with_timeout("write", self._write_in_turn, monotonic(), work)
+        return await self._with_timeout(
+            "write", self._write_in_turn, monotonic(), partial(_run_in, self.writing(), work)
+        )
+
+    async def write_prepared(self, statement: PreparedStatement, rows: Iterable[Mapping[str, Any]]) -> int:
+        """This is `write` for one statement on SQLite. It returns the number of rows written."""
+        return await self._start("write", self._write_in_turn, monotonic(), partial(self._commit, statement, rows))
 
     async def erase_deleted(self) -> None:
         """Empty SQLite's write-ahead log if it holds private data that was deleted, unless a reader is using it."""
@@ -118,30 +130,40 @@ class Store:
         result, self._answered_at[threads] = job.result(), monotonic()
         return result
 
-    def _write_in_turn(self, queued_at: float, work: Callable[[sa.Connection], _T]) -> _T:
+    def _write_in_turn(self, queued_at: float, write: Callable[[], _T]) -> _T:
         # Writes that were queued behind one that timed out on the lock fail too, so that the waits do not add up.
         if queued_at < self._locked_out_at:
             raise StoreError(f"{self.database.name}: database is locked")
         began = monotonic()
         try:
-            return _run_in(self.writing(), work)
+            return write()
         except StoreError:
             if monotonic() - began > SECONDS_FOR_LOCK / 2:
                 self._locked_out_at = monotonic()
             raise
 
+    def _commit(self, statement: PreparedStatement, rows: Iterable[Mapping[str, Any]]) -> int:
+        with self._raising_store_errors():
+            self._for_prepared = self._for_prepared or self.database.engine.raw_connection()
+            return statement.commit(cast(sqlite3.Connection, self._for_prepared.driver_connection), rows)
+
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sa.Connection]:
+        with self._raising_store_errors(), self.database.engine.begin() as connection:
+            connection.exec_driver_sql(begin)
+            yield connection
+
+    @contextmanager
+    def _raising_store_errors(self) -> Iterator[None]:
         if self.damage:
             raise Damaged(self.database.name, self.damage)
         try:
-            with self.database.engine.begin() as connection:
-                connection.exec_driver_sql(begin)
-                yield connection
-        except sa.exc.DBAPIError as error:
+            yield
+        except (sa.exc.DBAPIError, sqlite3.Error) as error:
+            cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
             # PostgreSQL's later lines can quote a row.
-            reason = str(error.orig).partition("\n")[0]
-            if isinstance(self.database, SQLite) and means_damage(error.orig):
+            reason = str(cause).partition("\n")[0]
+            if isinstance(self.database, SQLite) and means_damage(cause):
                 raise self.database.found_damaged(reason) from None
             raise StoreError(f"{self.database.name}: {reason}") from None
 

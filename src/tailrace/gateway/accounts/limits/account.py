@@ -15,7 +15,6 @@ from tailrace.billing.prices.money import EXACT, ZERO
 from tailrace.gateway.accounts.limits import refusals
 from tailrace.gateway.accounts.limits.holds import Hold
 from tailrace.gateway.accounts.limits.refusals import Refusal
-from tailrace.gateway.accounts.limits.seat_limits import Limits
 from tailrace.gateway.accounts.limits.spending import Load, Spending
 from tailrace.gateway.accounts.limits.waiting import Waiter, wake_first
 from tailrace.platforms.headers import REQUEST_LIMIT_HEADERS
