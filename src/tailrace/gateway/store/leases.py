@@ -24,6 +24,7 @@ from tailrace.gateway.store.sqlite.engine import SQLite
 from tailrace.gateway.store.tables import nodes
 
 _LONGEST_BETWEEN_RENEWALS = 1.0
+_SECONDS_BETWEEN_CANCELS = 0.1
 
 _log = logging.getLogger("tailrace.store")
 
@@ -94,8 +95,9 @@ class Heartbeat(ABC):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._renewing.cancel()
-        await asyncio.wait([self._renewing])
+        # Before Python 3.12, the `wait_for` in redis-py loses a cancellation that comes just as a send ends.
+        while self._renewing.cancel():
+            await asyncio.wait([self._renewing], timeout=_SECONDS_BETWEEN_CANCELS)
         with suppress(StoreError):
             await self.end(self.node)
 
