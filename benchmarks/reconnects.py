@@ -52,6 +52,7 @@ def main(wanted="", readers=2000, streams=2000):
         cases = {
             "one node, SQLite": (1, {}),
             "two nodes, SQLite": (2, {}),
+            "two workers, SQLite and Valkey": (1, {"workers": 2, "redis_url": valkey.url}),
             "two nodes, PostgreSQL alone": (2, {"database_url": postgresql.new_database()}),
             "two nodes, PostgreSQL and Valkey": (
                 2,
