@@ -194,6 +194,22 @@ def read_switch(value: object) -> bool:
     return switch
 
 
+def read_count(value: object) -> object:
+    """Read a whole number that may be in the thousands. What is not a number is returned as it is."""
+    text = str(value).strip()
+    # TOML gives 20.0 for 20.000, so the number of decimals cannot decide.
+    if re.fullmatch(r"\d{1,3}\.\d+", text):
+        raise ValueError("expected a whole number such as 20000, with no point, which could mark thousands")
+    return re.sub(r"\D", "", text) if re.fullmatch(r"\d{1,3}([,_\s]\d{3})+", text) else value
+
+
+def read_share(value: object) -> object:
+    """Read a fraction or a percentage. What is neither is returned as it is."""
+    if match := re.fullmatch(rf"({NUMBER})\s*(%?)", str(value).strip()):
+        return float(match[1]) / (100 if match[2] else 1)
+    return value
+
+
 def read_repeatable_tools(value: object) -> tuple[str, ...]:
     """Read a list, or text with commas or spaces between its names. `none` and `all` may stand for the whole list."""
     items = value if isinstance(value, list | tuple) else [value]

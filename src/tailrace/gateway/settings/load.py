@@ -10,7 +10,7 @@ import msgspec
 
 from tailrace.config.error_messages import explain
 from tailrace.config.read_upstream import normalise_upstream
-from tailrace.config.values import read_repeatable_tools, read_switch, read_value
+from tailrace.config.values import read_count, read_repeatable_tools, read_share, read_switch, read_value
 from tailrace.gateway.settings.models import read_aliases, read_fallbacks, read_retirements
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.settings.sign_on import read_groups, read_parameters
@@ -156,6 +156,10 @@ def _normalised(name: str, value: Any) -> Any:
                 return read_switch(value)
             case "record_retention", _ if str(value).strip().lower() in ("off", "false", "forever", "unlimited"):
                 return None
+            case "max_connections" | "retries_per_minute", _:
+                return read_count(value)
+            case "max_seat_share", _:
+                return read_share(value)
             case "repeatable_tools", _:
                 return read_repeatable_tools(value)
             case "prefill_models" | "allowed_origins" | "sso_scopes", str():
