@@ -68,12 +68,32 @@ def text_stream(kind: Any, transport: httpx2.BaseTransport) -> Callable[[], Any]
     return read
 
 
+def each_event(kind: Any, transport: httpx2.BaseTransport) -> Callable[[], Any]:
+    client = kind(**ACCOUNT, http_client=httpx2.Client(transport=transport))
+
+    def read() -> str:
+        with client.messages.stream(**REQUEST) as stream:
+            return "".join([event.delta.text for event in stream if event.type == "content_block_delta"])
+
+    return read
+
+
 def async_final_text(kind: Any, transport: httpx2.MockTransport) -> Callable[[], Any]:
     client = kind(**ACCOUNT, http_client=httpx2.AsyncClient(transport=transport))
 
     async def read() -> str:
         async with client.messages.stream(**REQUEST) as stream:
             return await stream.get_final_text()
+
+    return lambda: asyncio.run(read())
+
+
+def async_text_stream(kind: Any, transport: httpx2.MockTransport) -> Callable[[], Any]:
+    client = kind(**ACCOUNT, http_client=httpx2.AsyncClient(transport=transport))
+
+    async def read() -> str:
+        async with client.messages.stream(**REQUEST) as stream:
+            return "".join([text async for text in stream.text_stream])
 
     return lambda: asyncio.run(read())
 
@@ -122,9 +142,16 @@ def compare_reading(home: str) -> None:
         report("  beside the TypeScript SDK", seconds * scale, typescript * scale, "µs/event", 3)
     else:
         print("  the TypeScript SDK is left out: it needs Node, and npm install in tests/compatibility")
-    compare("  read through text_stream", text_stream, both, text, TEXT, GOAL_FOR_TEXT)
-    compare("  async", async_final_text, (tailrace.AsyncClient, anthropic.AsyncAnthropic), text, TEXT, GOAL_FOR_TEXT)
-    compare("The same in 16 KB chunks", final_block, both, workloads.in_chunks(text, 16384), TEXT, GOAL_FOR_TEXT)
+    both_async, large_chunks = (tailrace.AsyncClient, anthropic.AsyncAnthropic), workloads.in_chunks(text, 16384)
+    for name, reader, kinds, chunks in (
+        ("  read through text_stream", text_stream, both, text),
+        ("  read event by event", each_event, both, text),
+        ("  async", async_final_text, both_async, text),
+        ("  async, through text_stream", async_text_stream, both_async, text),
+        ("The same in 16 KB chunks", final_block, both, large_chunks),
+        ("  read through text_stream", text_stream, both, large_chunks),
+    ):
+        compare(name, reader, kinds, chunks, TEXT, GOAL_FOR_TEXT)
     for name, tool_input in (
         ("1 MB tool input in 20-byte fragments", workloads.file_input(1024 * 1024)),
         ("256 KB list of small objects", workloads.rows_input(256 * 1024)),
