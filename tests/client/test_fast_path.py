@@ -4,7 +4,7 @@ import httpx2
 import pytest
 
 import tailrace
-from tests.client.support import Canned, question
+from tests.client.support import NOWHERE, Canned, question
 from tests.support import frames
 from tests.support.driver import PREFILL_MODEL
 
@@ -51,9 +51,10 @@ READERS = {
 }
 
 
-def outcome(chunks, reader):
+def outcome(chunks, reader, recovery):
     seen, problem, http = [], None, httpx2.Client(transport=Canned(chunks))
-    with tailrace.Client(api_key="dummy", http_client=http, recovery="off").stream(**question()) as stream:
+    with tailrace.Client(api_key="dummy", http_client=http, recovery=recovery, max_retries=0) as client:
+        stream = client.stream(**question())
         try:
             for item in READERS[reader](stream):
                 seen.append((item, stream.current_message_snapshot))
@@ -62,15 +63,16 @@ def outcome(chunks, reader):
     return seen, problem, stream.usage
 
 
+@pytest.mark.parametrize("recovery", ["off", "atomic"])
 @pytest.mark.parametrize("name", ODD_FRAMES)
-def test_an_odd_frame_among_plain_deltas_is_read_as_the_full_reader_reads_it(name):
+def test_an_odd_frame_among_plain_deltas_is_read_as_the_full_reader_reads_it(name, recovery):
     body = b"".join(chunks := [*OPENING, *[delta(b'"a"')] * 3, *ODD_FRAMES[name], *[delta(b'"b"')] * 3, *ENDING])
     in_halves = [half for chunk in chunks for half in (chunk[:3], chunk[3:])]
     for reader in READERS:
-        expected = outcome(in_halves, reader)
-        assert outcome(chunks, reader) == expected
-        assert outcome(map(bytearray, chunks), reader) == expected
-        assert outcome([body], reader) == expected
+        expected = outcome(in_halves, reader, recovery)
+        assert outcome(chunks, reader, recovery) == expected
+        assert outcome(map(bytearray, chunks), reader, recovery) == expected
+        assert outcome([body], reader, recovery) == expected
 
 
 @pytest.mark.parametrize("reader", ["message", "text"])
@@ -103,3 +105,55 @@ def test_the_time_that_deltas_took_to_come_is_no_stall(make, clock):
 
     canned = Canned([*OPENING, *[slowly] * 5, frames.PING, *ENDING])
     assert make.client(None, canned, recovery="off").stream(**question()).get_final_text() == "aaaaa"
+
+
+CALL = [frames.start(), frames.open_tool(), *map(frames.tool_input, ['{"a":', '"b', "c", "d"])]
+END_OF_CALL = [frames.tool_input('"}'), frames.close_block(), frames.end("tool_use"), frames.STOP]
+
+
+@pytest.mark.parametrize(("size", "seconds"), [(1, 11), (16 * 1024 * 1024, 0)])
+def test_a_held_call_goes_out_with_the_delta_that_passes_a_limit(make, clock, size, seconds):
+    def last():
+        clock.now += seconds
+        return frames.tool_input("e" * size)
+
+    rest = iter(END_OF_CALL)
+    with make.client(None, Canned([*CALL, last, *[rest.__next__] * 4]), max_hold=10).stream(**question()) as stream:
+        assert [next(stream).type for _ in range(7)][2:] == ["content_block_delta"] * 5
+        assert list(rest) == END_OF_CALL
+
+
+def test_a_call_that_is_cut_after_its_hold_would_have_ended_is_still_dropped(make, clock):
+    def cut():
+        yield from CALL
+        clock.now += 11
+
+    with make.client(None, Canned(cut(), CALL + END_OF_CALL), max_hold=10).stream(**question()) as stream:
+        assert [block.input for block in stream.get_final_message().content] == [{"a": "bcd"}]
+
+
+def test_the_deltas_of_a_held_call_keep_the_sdk_pinged_and_count_as_progress(make, clock):
+    def slowly():
+        clock.now += 10
+        return frames.tool_input("e")
+
+    http = make.plain(Canned([*CALL, *[slowly] * 6, frames.PING, *END_OF_CALL]), progress_timeout=5, server_timeout=5)
+    body = http.post(f"{NOWHERE}/v1/messages", json=question(stream=True)).content
+    assert (body.count(b"event: ping"), tailrace.assemble([body]).content[0].input) == (3 + 1, {"a": "bcdeeeeee"})
+
+
+def test_the_usage_counts_each_delta_of_a_held_call_once():
+    def output_tokens(look):
+        def chunks():
+            yield from [*CALL, frames.tool_input("e" * 3000)]
+            seen.extend([stream.usage.output_tokens] if look else [])
+
+        seen, http = [], httpx2.Client(transport=Canned(chunks()))
+        stream = tailrace.Client(api_key="dummy", http_client=http, max_retries=0).stream(**question())
+        with pytest.raises(tailrace.IncompleteStream):
+            stream.until_done()
+        return [*seen, stream.usage.output_tokens]
+
+    [total] = output_tokens(look=False)
+    assert output_tokens(look=True) == [total, total]
+    assert 500 < total < 1500

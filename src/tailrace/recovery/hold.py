@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tailrace.protocol.message.blocks import (
     Block,
@@ -39,6 +40,13 @@ from tailrace.recovery.policy import Mode, Policy
 _MAX_SHORT_HOLD = 30
 
 
+class Room(NamedTuple):
+    """How many more bytes a hold takes, and until when."""
+
+    size: int
+    until: float
+
+
 class Hold:
     """Events leave in the order in which they came. A short hold is for events that show nothing yet; a long one, up to
     `max_hold`, is for a block that is of no use in part, and for the whole attempt in `atomic` mode.
@@ -68,6 +76,11 @@ class Hold:
             self._start_block(event, now)
         waits = (self.everything or self._may_wait(event)) and self._size <= self._policy.max_hold_size
         return self.tick(now) if waits and not self.is_off else self.release()
+
+    def room_for_deltas(self, index: int) -> Room | None:
+        """None unless every delta of that block would be held, whatever it says."""
+        is_held = self.everything or index == self._unclosed_index
+        return Room(self._policy.max_hold_size - self._size, self._deadline) if is_held else None
 
     def tick(self, now: float) -> list[RawEvent]:
         return self.release() if now >= self._deadline else []

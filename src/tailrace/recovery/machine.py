@@ -35,7 +35,7 @@ from tailrace.recovery.delivered import Delivered
 from tailrace.recovery.failover import Decision, Failover
 from tailrace.recovery.fallbacks import Fallback, Fallbacks
 from tailrace.recovery.fault import LOST_CONNECTION, CannotSplice, Ending, Fault, OutOfTokens, RetryScope
-from tailrace.recovery.hold import Hold
+from tailrace.recovery.hold import Hold, Room
 from tailrace.recovery.planner import Plan
 from tailrace.recovery.policy import Mode, Policy, TimeLimit
 from tailrace.recovery.request import RecoverableRequest
@@ -218,6 +218,20 @@ class Recovery:
 
     def leave_fast_path(self, total: ContentBlockDelta) -> None:
         self._delivered.add(total)
+
+    def fast_path_in_hold(self) -> tuple[DeltaFastPath, Room] | None:
+        """While deltas would only be held, a driver may gather those that this takes and has room for, and `feed` them
+        together before it does anything else.
+        """
+        if self._splice or not self._hold.raw_events:
+            return None
+        last, raw = self._hold.raw_events[-1]
+        if type(last) is not ContentBlockDelta or not (room := self._hold.room_for_deltas(last.index)):
+            return None
+        if not (fast_path := self._reader.fast_path_after(last)):
+            return None
+        fast_path.expect_frames_like(raw)
+        return fast_path, room
 
     def note_headers_sent(self) -> None:
         # `message_start` names the model, so it waits for content while another model may yet answer.

@@ -34,9 +34,13 @@ class CallOutput:
                     event.id = int(line[1]) if (line := _ID_LINE.search(raw)) else None
         return raw_events
 
+    @property
+    def ping_due_at(self) -> float:
+        return self.latest_at + _PING_INTERVAL
+
     def ping_if_due(self, now: float) -> list[RawEvent]:
         """Fill a long hold, because readers such as LangChain give up on a stream that stays silent."""
-        if now - self.latest_at < _PING_INTERVAL:
+        if now < self.ping_due_at:
             return []
         self._recovery.note_headers_sent()
         self.latest_at = now
