@@ -253,3 +253,18 @@ def test_counting_tokens_keeps_to_the_rules_for_upstreams(tmp_path, upstream):
             statuses = {gateway.ask("/v1/messages/count_tokens").status for _ in range(6)}
             statuses.add(gateway.ask("/v1/messages/count_tokens", container="container_1").status)
     assert (statuses, len(upstream.received), len(spare.received)) == ({200}, 8, 3)
+
+
+@pytest.mark.parametrize("headers", [{}, {"tailrace-resumable": "true"}])
+def test_a_long_run_of_deltas_is_kept_and_metered_alike_whether_it_comes_at_once_or_one_by_one(
+    gateway, upstream, headers
+):
+    words, seen = " ".join(f'"wörd" {number}' for number in range(200)), []
+    for pace in (0, 500):
+        upstream.queue(Reply(text=words, pace=pace, fault="close@170"))
+        answer = gateway.ask(mode="auto", model=PREFILL_MODEL, headers=headers)
+        assert (tailrace.assemble([answer.body]).text, answer.record["outcome"]) == (words, "recovered")
+        seen.append((upstream.received[-1].json()["messages"][-1], answer.record["attempts"][0]["usage"]))
+    assert seen[0] == seen[1]
+    assert seen[0][0]["role"] == "assistant"
+    assert seen[0][1]["output_tokens"] > 150
