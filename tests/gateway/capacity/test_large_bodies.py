@@ -122,6 +122,7 @@ def test_a_parsing_process_that_dies_costs_no_request(watched, upstream):
     upstream.queue(*[Reply(body=HELLO)] * 3)
     watched.ask(content=large())
     (child,) = (gateway := psutil.Process(watched.process.pid)).children()
+    assert child.nice() == min(gateway.nice() + 5, 19)
     child.suspend()
     with watched.begin(watched.admin.seat(), {"content-length": len(large())}) as waiting:
         waiting.sendall(large())

@@ -1,5 +1,6 @@
 """The room that one request's body takes under `max_bodies_size`."""
 
+import asyncio
 from typing import Self
 
 from tailrace.gateway.capacity.shares import Shares
@@ -9,8 +10,9 @@ from tailrace.protocol.message.api_error import APIError
 class BodyRoom:
     """Leaving its `with` block gives the room back."""
 
-    def __init__(self, bodies: Shares, seat_id: int, most_counted: int) -> None:
+    def __init__(self, bodies: Shares, seat_id: int, most_counted: int, turn: asyncio.Lock) -> None:
         self._bodies, self._seat_id, self._most_counted, self._size = bodies, seat_id, most_counted, 0
+        self._turn = turn
 
     def __enter__(self) -> Self:
         return self
@@ -30,6 +32,11 @@ class BodyRoom:
             raise APIError.new(413, message)
         bodies.take(self._seat_id, size - self._size)
         self._size = size
+
+    async def wait_for_turn(self) -> None:
+        """Call this between the chunks of a large body. The event loop then reads one of a seat's bodies in a turn."""
+        async with self._turn:
+            await asyncio.sleep(0)
 
     def resize(self, size: int) -> None:
         """Count a body that is in memory already, and so cannot be refused."""

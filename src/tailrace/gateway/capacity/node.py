@@ -1,7 +1,8 @@
 """One node's caps, with the limits that the settings now give them."""
 
+import asyncio
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 
 from tailrace.gateway.capacity.bodies import BodyRoom
 from tailrace.gateway.capacity.connections import Connections
@@ -35,12 +36,15 @@ class Capacity:
         self.connections = Connections(of_seats, lambda: configuration.now.settings.max_connections)
         self.bodies = Shares(_BODIES, self._bytes_for_bodies, self.seat_share)
         self.stored_streams = Shares(_STORED, lambda: configuration.now.settings.max_stored_size, self.seat_share)
+        self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.all_shares = of_seats, self.bodies, self.stored_streams
 
     def room_for_body(self, seat_id: int) -> BodyRoom:
         if self._configuration.now.settings.max_bodies_size:
-            return BodyRoom(self.bodies, seat_id, sys.maxsize)
-        return BodyRoom(self.bodies, seat_id, int(self.bodies.limit() * min(self.seat_share(), _MOST_COUNTED_FOR_BODY)))
+            most_counted = sys.maxsize
+        else:
+            most_counted = int(self.bodies.limit() * min(self.seat_share(), _MOST_COUNTED_FOR_BODY))
+        return BodyRoom(self.bodies, seat_id, most_counted, self._turns[seat_id])
 
     def seat_share(self) -> float:
         return self._configuration.now.settings.max_seat_share if self.has_several_seats else 1

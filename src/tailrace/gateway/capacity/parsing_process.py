@@ -21,6 +21,7 @@ LARGE_BODY = 2 * 1024 * 1024
 """Up to this size, the event loop does the work itself, in a few milliseconds."""
 
 _SECONDS_FOR_CALL = 30
+_NICENESS = 5
 _T = TypeVar("_T")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import answer_calls; answer_calls()"
 # The child gets only what Python needs to start, since any other variable may hold a secret.
@@ -100,12 +101,15 @@ def _killing_if_stuck(process: subprocess.Popen[bytes]) -> Iterator[None]:
 def _start_child() -> subprocess.Popen[bytes]:
     command, pipe = [sys.executable, "-c", _START, *sys.path], subprocess.PIPE
     variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-    # In a session of its own, it does not get the terminal's Ctrl-C.
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=variables, start_new_session=True)
+    # In a group of its own, it does not get the terminal's Ctrl-C. In a new session, Linux would ignore its niceness.
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=variables, process_group=0)
 
 
 def answer_calls() -> None:
     """The child's main function."""
+    if sys.platform != "win32":
+        # Where cores are few, streams go first.
+        os.nice(_NICENESS)
     with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
             _answer(*pickle.load(sys.stdin.buffer))

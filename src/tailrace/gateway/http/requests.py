@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from tailrace.gateway.capacity.bodies import BodyRoom
+from tailrace.gateway.capacity.parsing_process import LARGE_BODY
 from tailrace.gateway.http.caller_connection import counted_connection_of
 from tailrace.gateway.http.decompressor import ZLIB_ENCODINGS, DecompressionError, Decompressor
 from tailrace.gateway.settings.schema import Settings
@@ -82,6 +83,8 @@ async def read_json(request: web.Request, settings: Settings, room: BodyRoom, li
         if received.tell() + len(chunk) > announced:
             room.grow_to(received.tell() + len(chunk))
         received.write(chunk)
+        if received.tell() > LARGE_BODY:
+            await room.wait_for_turn()
     data = received.getvalue()
     if encoding != "identity":
         room.grow_to(len(data) + await asyncio.to_thread(_inflated_size, data, encoding, limit))

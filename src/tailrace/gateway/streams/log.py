@@ -247,11 +247,13 @@ class StreamLog:
         while True:
             self._due.clear()
             chosen, self._changed = _next_turn(self._changed)
-            is_last = not self._changed
+            is_last, began = not self._changed, monotonic()
             if not await self._write(chosen):
                 return False
             if is_last:
                 return True
+            # The pause leaves the store to others, and slows the streams of a seat that floods it.
+            await asyncio.sleep(min(monotonic() - began, _SECONDS_BETWEEN_BATCHES))
 
     async def _write(self, streams: list[Stream]) -> bool:
         try:
