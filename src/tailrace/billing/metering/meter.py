@@ -85,30 +85,44 @@ class Meter:
         self._other_events += type(event) is not Ping
         self._content_facts.has_output |= self._unreported.output_bytes > self._bytes_before_block
         self._had_output = self.has_output
-        if type(event) is MessageDelta and event.usage and prompt_size(self._reported):
-            self._last_input_was_zero = event.usage.billed().input_tokens == 0
-            event = replace(event, usage=_without_empty_prompt(event.usage))
-        self.message = fold_envelope(self.message, event)
-        if type(event) in (MessageStart, MessageDelta):
-            self._note_first_counts()
-        if type(event) is MessageStart and event.message.content:
-            self._content_facts = ContentFacts([block.to_dict() for block in event.message.content])
-        match event:
-            case MessageStart(message=Message(stop_reason=str(), usage=usage)) | MessageDelta(usage=usage):
-                self._note_report(usage or Usage())
-            case ContentBlockStart(content_block=block):
-                self._output_is_reported = False
-                self._content_facts.add(fields := block.to_dict())
-                self._unreported.start_block(fields)
-                self._bytes_before_block = math.inf if type(block) is CompactionBlock else self._unreported.output_bytes
-            case ContentBlockStop():
-                self._content_facts.close_block()
-                self._unreported.stop_the_clock()
+        if type(event) is ContentBlockStart:
+            self._start_block(event)
+        elif type(event) is ContentBlockStop:
+            self._content_facts.close_block()
+            self._unreported.stop_the_clock()
+        elif type(event) is MessageStart:
+            self._start_message(event)
+        elif type(event) is MessageDelta:
+            self._end_message(event)
+        else:
+            self.message = fold_envelope(self.message, event)
         self._unreported.model = self.message.model if self.message else ""
 
     def add_output(self, text: str) -> None:
         """This is all that `add` does with a delta."""
         self._unreported.output_bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+    def _start_message(self, event: MessageStart) -> None:
+        self.message, started = fold_envelope(self.message, event), event.message
+        self._note_first_counts()
+        if started.content:
+            self._content_facts = ContentFacts([block.to_dict() for block in started.content])
+        if started.stop_reason is not None:
+            self._note_report(started.usage or Usage())
+
+    def _start_block(self, event: ContentBlockStart) -> None:
+        self.message, self._output_is_reported = fold_envelope(self.message, event), False
+        self._content_facts.add(fields := (block := event.content_block).to_dict())
+        self._unreported.start_block(fields)
+        self._bytes_before_block = math.inf if type(block) is CompactionBlock else self._unreported.output_bytes
+
+    def _end_message(self, event: MessageDelta) -> None:
+        if event.usage and self.input_is_reported:
+            self._last_input_was_zero = event.usage.billed().input_tokens == 0
+            event = replace(event, usage=_without_empty_prompt(event.usage))
+        self.message = fold_envelope(self.message, event)
+        self._note_first_counts()
+        self._note_report(event.usage or Usage())
 
     def _note_first_counts(self) -> None:
         # Some servers report the input, or the cache's part in it, only at the end.
