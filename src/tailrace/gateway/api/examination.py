@@ -29,7 +29,9 @@ class Examined(NamedTuple):
 
 
 async def examine(data: bytes, aliases: ModelAliases, key: Key, parser: ParsingProcess) -> Examined:
-    if (size := max(len(data), stringzilla.count(data, b"{") * _BYTES_FOR_OBJECT)) <= LARGE_BODY:
+    # Even to count a large body's objects could hold up the event loop.
+    size = len(data) if len(data) > LARGE_BODY else stringzilla.count(data, b"{") * _BYTES_FOR_OBJECT
+    if size <= LARGE_BODY:
         return _examine(data, aliases, key.seat)
     return await parser.call(key.seat_id, size, _examine_fully, data, aliases, key.seat)
 
