@@ -1,7 +1,8 @@
 """Seats take turns at the store, so that none waits for all that another has to write."""
 
 import asyncio
-from contextlib import asynccontextmanager
+import sqlite3
+from contextlib import asynccontextmanager, closing
 
 import pytest
 
@@ -10,6 +11,8 @@ from tailrace.gateway.capacity.node import Capacity
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.database import Store
+from tailrace.gateway.store.errors import StoreError
+from tailrace.gateway.store.sqlite import engine
 from tailrace.gateway.streams.backend import StreamIdentity
 from tailrace.gateway.streams.log import StreamLog
 from tailrace.gateway.streams.sql_backend import SQLBackend
@@ -63,6 +66,19 @@ async def test_a_new_stream_waits_for_only_one_of_another_seats_large_requests(t
         greedy = [start(log, f"greedy-{number}", GREEDY, MEGABYTE) for number in range(3)]
         streams = await asyncio.gather(*greedy, start(log, "modest", MODEST))
     assert [stream.row.number for stream in streams] == [1, 3, 4, 2]
+
+
+async def test_a_seats_large_requests_do_not_each_wait_for_a_locked_database(tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "SECONDS_FOR_LOCK", 0)
+    async with stream_log(tmp_path) as log:
+        with closing(sqlite3.connect(tmp_path / "tailrace.db", isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            first, *others = (start(log, f"greedy-{number}", GREEDY, MEGABYTE) for number in range(3))
+            await asyncio.wait([first])
+        # The lock is gone, so the last of these would succeed if it had a try of its own.
+        results = await asyncio.gather(first, *others, return_exceptions=True)
+        assert [(type(one), str(one).endswith("database is locked")) for one in results] == [(StoreError, True)] * 3
+        assert (await start(log, "later", GREEDY, MEGABYTE)).row.id == "later"
 
 
 async def test_requests_that_come_together_do_not_all_find_the_same_room(tmp_path):

@@ -1,18 +1,17 @@
 """The connection to Valkey or Redis. All work is done by the Lua functions in `scripts/`, each of them atomically."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 from functools import cache, partial
 from hashlib import sha1
 from importlib.resources import files
-from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tailrace.config.values import RedisURL
 from tailrace.gateway.store.errors import ValkeyError, needs_cluster_extra
 from tailrace.gateway.store.leases import Heartbeat
+from tailrace.gateway.store.turns import Turns
 from tailrace.problems import BadInput
 
 if TYPE_CHECKING:
@@ -57,8 +56,7 @@ class Valkey(Heartbeat):
         self._pools = {queue: new_pool() for queue in _CONNECTIONS}
         for pool in self._pools.values():
             pool.connection_kwargs["socket_timeout"] = None
-        self._turns = {queue: asyncio.Semaphore(count) for queue, count in _CONNECTIONS.items()}
-        self._last_outage = dict.fromkeys(_CONNECTIONS, (-math.inf, ""))
+        self._turns = {queue: Turns(count, ValkeyError) for queue, count in _CONNECTIONS.items()}
 
     async def __aenter__(self) -> Self:
         try:
@@ -72,15 +70,9 @@ class Valkey(Heartbeat):
         await self._close()
 
     async def call(self, script: str, function: str, *arguments: Argument, queue: str | None = None) -> Any:
-        """Run a function of one of the files in `scripts`. It is never retried, since some are not idempotent.
-
-        It waits its turn for as long as Valkey answers the calls before it, and fails with them if Valkey does not.
-        """
-        queue, queued_at = queue or (function if function in _CONNECTIONS else _ANY), monotonic()
+        """Run a function of one of the files in `scripts`. It is never retried, since some are not idempotent."""
+        queue = queue or (function if function in _CONNECTIONS else _ANY)
         async with self._turns[queue]:
-            failed_at, reason = self._last_outage[queue]
-            if failed_at > queued_at:
-                raise ValkeyError(reason)
             try:
                 async with asyncio.timeout(self._seconds):
                     # After a failover the old primary keeps its connections, and has written nothing that it refuses.
@@ -89,7 +81,7 @@ class Valkey(Heartbeat):
                     return await self._run(queue, script, function, arguments)
             except self._failures as error:
                 if not isinstance(error, self._refusal):
-                    self._last_outage[queue] = monotonic(), self._reason_for(error)
+                    self._turns[queue].fail_waiting(self._reason_for(error))
                 raise ValkeyError(self._reason_for(error)) from None
 
     async def messages(self, channel: str) -> AsyncIterator[bytes]:

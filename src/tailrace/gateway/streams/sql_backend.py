@@ -1,10 +1,8 @@
 """The stream backend that uses the database's tables `streams`, `batches` and `stream_requests`."""
 
-import asyncio
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import accumulate
@@ -18,6 +16,7 @@ from tailrace.gateway.store.database import ReadQueue, Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.old_rows import OldRows
 from tailrace.gateway.store.tables import batches, stream_requests, streams
+from tailrace.gateway.store.turns import Turns
 from tailrace.gateway.streams.backend import (
     IDEMPOTENCY_LIFETIME,
     PAGE_SIZE,
@@ -57,15 +56,22 @@ class SQLBackend:
 
     def __init__(self, store: Store, retention: Callable[[], float], reads: ReadQueue = "read") -> None:
         self._store, self._retention, self._reads = store, retention, reads
-        self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns: defaultdict[int, Turns] = defaultdict(Turns)
 
     def for_polling(self) -> Self:
         return type(self)(self._store, self._retention, "poll")
 
     async def create(self, identity: StreamIdentity, node: str, request: bytes | None) -> StreamRow | None:
+        create = partial(_create, identity, node, request)
+        if len(request or b"") <= _LARGE_REQUEST:
+            return await self._store.write(create)
         # Other seats' writes then wait for one of a seat's large requests at most, however many it sends.
-        async with self._turns[identity.seat_id] if len(request or b"") > _LARGE_REQUEST else nullcontext():
-            return await self._store.write(partial(_create, identity, node, request))
+        async with (turns := self._turns[identity.seat_id]):
+            try:
+                return await self._store.write(create)
+            except StoreError as error:
+                turns.fail_waiting(str(error))
+                raise
 
     async def find_repeated(self, identity: StreamIdentity) -> StreamRow | None:
         return await self._store.read(partial(_find_repeated, identity))
