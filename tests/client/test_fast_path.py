@@ -1,5 +1,7 @@
 """Plain deltas skip the full reader, and nothing but the time shows it."""
 
+import asyncio
+
 import httpx2
 import pytest
 
@@ -96,6 +98,23 @@ def test_ways_of_reading_can_take_turns(make):
         assert list(texts) == []
         text, thought = stream.get_final_message().content
     assert (text.text, thought.thinking) == ("abcde", "xyz")
+
+
+def test_text_that_is_read_after_relayed_frames_goes_to_its_own_block():
+    second = [frames.open_block(1), *(frames.delta(1, type="text_delta", text=word) for word in "xyz")]
+    body = [*OPENING, *map(frames.text, "ab"), frames.close_block(), *second, frames.close_block(1), *ENDING[1:]]
+
+    async def read():
+        http = httpx2.AsyncClient(transport=Canned(body))
+        async with tailrace.AsyncClient(api_key="dummy", http_client=http) as client:
+            stream = client.stream(**question())
+            texts, relayed = [await anext(stream.text_stream)], stream.frames()
+            while second[1] not in await anext(relayed):
+                pass
+            texts += [text async for text in stream.text_stream]
+            return texts, [block.text for block in stream.current_message_snapshot.content]
+
+    assert asyncio.run(read()) == (["a", "y", "z"], ["ab", "xyz"])
 
 
 def test_the_time_that_deltas_took_to_come_is_no_stall(make, clock):

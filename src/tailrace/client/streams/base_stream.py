@@ -125,6 +125,7 @@ class BaseStream:
 
     def _fold(self, raw_events: list[RawEvent]) -> Callable[[str], None] | None:
         """Add the events to the message. If they end in a plain delta, return what adds the text of another."""
+        self._open_text = None
         for event, _ in raw_events:
             self._add(event)
         fragments = self._builder.fragments_after(raw_events[-1][0]) if raw_events else None
