@@ -22,7 +22,7 @@ from tailrace.protocol.wire.strict_json import dumps
 
 _SECONDS_TO_GATHER = 0.015
 _SECONDS_BETWEEN_CHECKPOINTS = 2.0
-_SECONDS_AFTER_FAILURE = 1.0
+_SECONDS_IF_IDLE_OR_FAILING = 1.0
 _SECONDS_BETWEEN_SCANS = 0.25
 
 _log = logging.getLogger("tailrace.ledger")
@@ -138,9 +138,9 @@ class LedgerWriter:
     async def _queue_checkpoints(self) -> None:
         """Write running records every few seconds. After a crash, that is all we know of what a request used."""
         while True:
-            # A record that begins during the longer sleep is not due before it ends.
+            # The longer sleep delays only the first row of a request that has not been admitted yet.
             is_busy = self._tracked and not self.failing
-            await asyncio.sleep(_SECONDS_BETWEEN_SCANS if is_busy else _SECONDS_AFTER_FAILURE)
+            await asyncio.sleep(_SECONDS_BETWEEN_SCANS if is_busy else _SECONDS_IF_IDLE_OR_FAILING)
             if self.failing:
                 self._queued |= self._tracked
                 self._due.set()
