@@ -17,6 +17,7 @@ from tailrace.gateway.relay.stored_request import read_stored_request
 from tailrace.protocol.request.void_thinking import VOID_SIGNATURE
 from tailrace.simulator import Reply
 from tests.gateway.capacity.support import Crowded, answer_on
+from tests.gateway.cluster.support import new_token
 from tests.support.frames import HELLO
 from tests.support.gateway.process import QUESTION
 from tests.support.gateway.resumable import RESUMABLE
@@ -48,7 +49,11 @@ def value(body, name, value=RequestBody.value):
     print("parsed on the event loop:", name, flush=True)
     return value(body, name)
 
-RequestBody.value = value
+def parse_pairs(body, *arguments, parse_pairs=RequestBody.parse_pairs):
+    print("parsed on the event loop: everything", flush=True)
+    return parse_pairs(body, *arguments)
+
+RequestBody.value, RequestBody.parse_pairs = value, parse_pairs
 main()
 """
 PADDING = "x" * LARGE_BODY
@@ -82,7 +87,9 @@ def test_a_body_of_very_many_tools_is_large_whatever_its_size(tmp_path, upstream
     tools = [*[{"type": "custom"}] * 11_000, {"type": "web_search_20250305", "name": "web_search"}]
     with Crowded(tmp_path, upstream.url, command=[sys.executable, "-c", PRINTING_ITS_PARSES]) as node:
         assert node.ask(tools=tools, speed="standard", headers=RESUMABLE).record["outcome"] == "complete"
-        assert ("tools" in node.printed, "speed" in node.printed) == (False, True)
+        refused = node.ask(tools=tools, headers=new_token(node))
+        assert refused.error[1] == "This token may not use the server tool web_search_20250305."
+        assert [word in node.printed for word in ("tools", "everything", "speed")] == [False, False, True]
 
 
 def test_it_is_changed_and_refused_as_a_small_one_is(watched, upstream):

@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-import stringzilla
-
 from tailrace.billing.metering.unreported import Unreported, text_and_attachments
 from tailrace.billing.metering.worst_case import worst_case
 from tailrace.gateway.accounts.keys import Key
-from tailrace.gateway.capacity.parsing_process import LARGE_BODY, ParsingProcess
+from tailrace.gateway.capacity.parsing_process import LARGE_BODY, ParsingProcess, size_to_parse
 from tailrace.gateway.http.json_values import MAX_VALUES, check_values
 from tailrace.gateway.objects.ids import named_in
 from tailrace.gateway.settings.models import ModelAliases
@@ -16,9 +14,6 @@ from tailrace.protocol.request.body import RequestBody
 from tailrace.protocol.request.named_models import advisor_models
 from tailrace.protocol.request.void_thinking import without_void_thinking
 from tailrace.recovery.request import RecoverableRequest
-
-# Where the whole body has to be parsed, one object takes about as long as this many bytes of text.
-_BYTES_FOR_OBJECT = 200
 
 
 class Examined(NamedTuple):
@@ -29,9 +24,7 @@ class Examined(NamedTuple):
 
 
 async def examine(data: bytes, aliases: ModelAliases, key: Key, parser: ParsingProcess) -> Examined:
-    # Even to count a large body's objects could hold up the event loop.
-    size = len(data) if len(data) > LARGE_BODY else stringzilla.count(data, b"{") * _BYTES_FOR_OBJECT
-    if size <= LARGE_BODY:
+    if (size := size_to_parse(data)) <= LARGE_BODY:
         return _examine(data, aliases, key.seat)
     return await parser.call(key.seat_id, size, _examine_fully, data, aliases, key.seat)
 

@@ -14,6 +14,7 @@ from tailrace.gateway.accounts.token_request_rules import check_start
 from tailrace.gateway.accounts.token_streams import TokenStart
 from tailrace.gateway.api.message_request import MessageRequest, attribution_for, call_for, check_thread, fallbacks_for
 from tailrace.gateway.cache.tracker import Scope
+from tailrace.gateway.capacity.parsing_process import size_to_parse
 from tailrace.gateway.http.request_ids import RECORD_ID
 from tailrace.gateway.http.requests import has_small_body
 from tailrace.gateway.ledger.open_record import OpenRecord
@@ -104,7 +105,7 @@ class PendingRequest:
             self.record.note_end_user(end_user_in(message.body))
         if token:
             asked = token.permissions, message.requested_model, message.body
-            await services.capacity.parser.call(key.seat_id, len(message.body.data), check_start, *asked)
+            await services.capacity.parser.call(key.seat_id, size_to_parse(message.body.data), check_start, *asked)
         check_thread(message.body, key, services.settings)
         await services.admission.accounts.refresh([self.claim.seat])
         seat = self.claim.seat.spending.seat

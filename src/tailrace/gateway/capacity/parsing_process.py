@@ -17,9 +17,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Self, TypeVar
 
+import stringzilla
+
 LARGE_BODY = 2 * 1024 * 1024
 """Up to this size, the event loop does the work itself, in a few milliseconds."""
 
+# Where the whole body has to be parsed, one object takes about as long as this many bytes of text.
+_BYTES_FOR_OBJECT = 200
 _SECONDS_FOR_CALL = 30
 _NICENESS = 5
 _T = TypeVar("_T")
@@ -29,6 +33,12 @@ _SYSTEM_VARIABLES = ("PATH", "HOME", "SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBR
 _VARIABLES = (*_SYSTEM_VARIABLES, "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX")
 
 _log = logging.getLogger("tailrace.gateway")
+
+
+def size_to_parse(data: bytes) -> int:
+    """The size to give `ParsingProcess.call` for a function that builds the body's objects."""
+    # Even to count a large body's objects could hold up the event loop.
+    return len(data) if len(data) > LARGE_BODY else stringzilla.count(data, b"{") * _BYTES_FOR_OBJECT
 
 
 class ParsingProcess:
