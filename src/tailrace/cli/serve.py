@@ -11,7 +11,7 @@ from tailrace.gateway.admin.model_names import settings_warnings
 from tailrace.gateway.admin.seat_rules import SeatRules
 from tailrace.gateway.server.app import serving, tune_interpreter
 from tailrace.gateway.server.configuration import check_can_start, read_configuration
-from tailrace.gateway.server.demo import RunningDemo, serving_demo
+from tailrace.gateway.server.demo.serving import RunningDemo, serving_demo
 from tailrace.gateway.server.reload import ConfigurationSource
 from tailrace.gateway.server.workers.supervisor import Supervisor, supervising
 from tailrace.gateway.settings.current import Current

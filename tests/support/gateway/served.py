@@ -9,7 +9,7 @@ from unittest.mock import patch
 import httpx2
 from aiohttp import web
 
-from tailrace.gateway.server.demo import serving_demo
+from tailrace.gateway.server.demo.serving import serving_demo
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.database import Store
 

@@ -14,7 +14,7 @@ from tailrace.gateway.admin.audit import AdminTransaction
 from tailrace.gateway.admin.tokens import create_admin_token
 from tailrace.gateway.server.app import Node, serving
 from tailrace.gateway.server.configuration import check_can_start
-from tailrace.gateway.server.demo import read_for_simulator
+from tailrace.gateway.server.demo.serving import read_for_simulator
 from tailrace.gateway.server.reload import ConfigurationSource
 from tailrace.gateway.settings.changes import needing_restart
 from tailrace.gateway.settings.current import Current

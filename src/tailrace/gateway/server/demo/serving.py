@@ -17,8 +17,8 @@ from tailrace.credentials.access import access_to
 from tailrace.gateway.admin.tokens import NewAdminToken
 from tailrace.gateway.server.app import serving
 from tailrace.gateway.server.configuration import read_configuration
-from tailrace.gateway.server.demo_credentials import issue_credentials, revoke_past_credentials
-from tailrace.gateway.server.demo_samples import add_samples
+from tailrace.gateway.server.demo.credentials import issue_credentials, revoke_past_credentials
+from tailrace.gateway.server.demo.samples import add_samples
 from tailrace.gateway.server.reload import ConfigurationSource
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.settings.load import SettingsSource
