@@ -3,7 +3,7 @@
 "Longest turn" is the most CPU time that the event loop's thread spent between two of its turns. Unlike the delays, it
 means something on a busy machine too. The last column is for the short streams that the first seat starts meanwhile.
 
-Run from the project's root: python -m benchmarks.large_bodies [--seconds 10] [CASE ...]
+Run from the project's root: python -m benchmarks.large_bodies [--seconds 10] [--resumable] [CASE ...]
 """
 
 import argparse
@@ -150,7 +150,7 @@ def percentile(values, rank):
     return statistics.quantiles(values, n=100, method="inclusive")[rank - 1]
 
 
-def measure(gateway, name, seconds):
+def measure(gateway, name, seconds, own_headers):
     def send():
         if not is_compressed:
             # Each body begins differently, so that nothing is found in a cache.
@@ -178,7 +178,7 @@ def measure(gateway, name, seconds):
         body = gzip.compress(body)
     if body:
         send()
-    with post(gateway, modest, body_with("Hi"), {}) as events, ThreadPoolExecutor(2) as pool:
+    with post(gateway, modest, body_with("Hi"), own_headers) as events, ThreadPoolExecutor(2) as pool:
         longest_turn(gateway)
         began, starting = time.monotonic_ns(), pool.submit(until_done, time_first_event)
         sending = pool.submit(until_done, send) if body else pool.submit(list)
@@ -196,8 +196,10 @@ def measure(gateway, name, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--resumable", action="store_true", help="time a resumable stream, and not a plain one")
     parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE", help=", ".join(CASES))
     arguments = parser.parse_args()
+    own_headers = RESUMABLE if arguments.resumable else {}
     isolation.scrub_environment()
     isolation.allow_only_loopback()
     with tempfile.TemporaryDirectory() as folder, serving_in_thread(Upstream) as upstream:
@@ -206,7 +208,7 @@ def main():
         *python, program = confined()
         with Gateway(home, command=[*python, TIMING_ITS_TURNS + program], variables=VARIABLES) as gateway:
             print("| Case | Bodies | Median | p99 | Most | Longest turn | First event, p99 |\n" + "|---" * 7 + "|")
-            worst = max([measure(gateway, name, arguments.seconds) for name in arguments.cases])
+            worst = max([measure(gateway, name, arguments.seconds, own_headers) for name in arguments.cases])
     sys.exit(worst > MOST_MILLISECONDS)
 
 

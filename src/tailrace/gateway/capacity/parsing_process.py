@@ -38,7 +38,12 @@ _log = logging.getLogger("tailrace.gateway")
 def size_to_parse(data: bytes) -> int:
     """The size to give `ParsingProcess.call` for a function that builds the body's objects."""
     # Even to count a large body's objects could hold up the event loop.
-    return len(data) if len(data) > LARGE_BODY else stringzilla.count(data, b"{") * _BYTES_FOR_OBJECT
+    if len(data) > LARGE_BODY:
+        return len(data)
+    if (braces := stringzilla.count(data, b"{")) * _BYTES_FOR_OBJECT > LARGE_BODY:
+        # A brace before a backslash is inside a string, as are most of those in a prompt that holds code.
+        braces -= stringzilla.count(data, b"{\\")
+    return braces * _BYTES_FOR_OBJECT
 
 
 class ParsingProcess:

@@ -30,8 +30,15 @@ class Found(NamedTuple):
     batches_to_poll: bool
 
 
-_ROWS = SECOND_SEAT, DUE_FOR_TOTALS, RUNNING_ON_OTHER_NODES, RUNNING_STREAMS, EXPIRED_CAPTURES, BATCHES_TO_POLL
-_QUERY = sa.select(*(rows.exists() for rows in _ROWS))
+_ROWS = {
+    "second_seat": SECOND_SEAT,
+    "records_to_total": DUE_FOR_TOTALS,
+    "records_of_other_nodes": RUNNING_ON_OTHER_NODES,
+    "running_streams": RUNNING_STREAMS,
+    "expired_captures": EXPIRED_CAPTURES,
+    "batches_to_poll": BATCHES_TO_POLL,
+}
+_QUERY = sa.select(*(_ROWS[name].exists() for name in Found._fields))
 
 
 class DueWork:

@@ -95,7 +95,7 @@ class Heartbeat(ABC):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        # Before Python 3.12, the `wait_for` in redis-py loses a cancellation that comes just as a send ends.
+        # Before Python 3.12, a `wait_for` in a store's client loses a cancellation that comes just as its work ends.
         while self._renewing.cancel():
             await asyncio.wait([self._renewing], timeout=_SECONDS_BETWEEN_CANCELS)
         with suppress(StoreError):
