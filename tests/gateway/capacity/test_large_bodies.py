@@ -82,10 +82,12 @@ def test_it_goes_upstream_byte_for_byte_and_the_event_loop_never_searches_it(wat
     assert watched.printed == ""
 
 
-def test_a_body_of_very_many_tools_is_large_whatever_its_size(tmp_path, upstream):
-    upstream.queue(Reply(body=HELLO))
+def test_a_body_of_very_many_tools_is_large_whatever_its_size_but_a_prompt_of_code_is_not(tmp_path, upstream):
+    upstream.queue(Reply(body=HELLO), Reply(body=HELLO))
     tools = [*[{"type": "custom"}] * 11_000, {"type": "web_search_20250305", "name": "web_search"}]
     with Crowded(tmp_path, upstream.url, command=[sys.executable, "-c", PRINTING_ITS_PARSES]) as node:
+        code = {"role": "user", "content": "if (ready) {\n  go();\n}\n" * 11_000}
+        assert (node.ask(messages=[code]).status, psutil.Process(node.process.pid).children()) == (200, [])
         assert node.ask(tools=tools, speed="standard", headers=RESUMABLE).record["outcome"] == "complete"
         refused = node.ask(tools=tools, headers=new_token(node))
         assert refused.error[1] == "This token may not use the server tool web_search_20250305."
