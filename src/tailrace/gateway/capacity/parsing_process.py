@@ -43,7 +43,7 @@ def size_to_parse(data: bytes) -> int:
     if (braces := stringzilla.count(data, b"{")) * _BYTES_FOR_OBJECT > LARGE_BODY:
         # A brace before a backslash is inside a string, as are most of those in a prompt that holds code.
         braces -= stringzilla.count(data, b"{\\")
-    return braces * _BYTES_FOR_OBJECT
+    return int(braces) * _BYTES_FOR_OBJECT
 
 
 class ParsingProcess:
