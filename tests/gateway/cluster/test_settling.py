@@ -154,8 +154,22 @@ def test_a_caller_that_waits_for_a_threads_headers_is_a_reader(instrumented):
         assert (answer.body, answer.record["outcome"]) == (numbered(HELLO), "complete")
 
 
+def open_spare_connections(gateway, valkey):
+    """A frozen Valkey gets a call only on a connection that is open already, and a background job may take one."""
+
+    def has_spares():
+        client.client_pause(200)
+        assert {*pool.map(lambda number: read(gateway, f"trq_{number:030}").status_code, range(8))} == {404}
+        return sum(one["cmd"] == "evalsha" for one in client.client_list()) >= 7
+
+    assert gateway.key
+    with valkey.client() as client, ThreadPoolExecutor(8) as pool:
+        wait_until(has_spares)
+
+
 def test_a_refused_request_counts_once_though_valkey_opens_its_stream_later(instrumented, valkey):
     with instrumented(STALLING, redis_url=f"{valkey.url}?socket_timeout=2") as gateway:
+        open_spare_connections(gateway, valkey)
         valkey.process.send_signal(signal.SIGSTOP)
         try:
             answer = finished(gateway)
