@@ -3,7 +3,6 @@
 import re
 
 import tailrace
-from tailrace.protocol.message.events import ContentBlockDelta
 from tailrace.protocol.stream.fast_path import events_in
 from tailrace.protocol.stream.reader import EventReader
 from tailrace.protocol.wire.sse import BOM, EventTooLarge
@@ -78,9 +77,7 @@ def in_fast_paths(reader, chunks):
         last = None
         for last in reader.feed_batched(chunk):
             yield last
-        fast_path = reader.fast_path_after(last[0]) if last and type(last[0]) is ContentBlockDelta else None
-        if fast_path:
-            fast_path.expect_frames_like(last[1])
+        fast_path = reader.fast_path_after(last) if last else None
 
 
 def read(way, chunks, limit):

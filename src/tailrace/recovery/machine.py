@@ -211,10 +211,10 @@ class Recovery:
             advanced = advanced or not (kind is Ping or kind is UnknownEvent)
         return advanced
 
-    def fast_path_after(self, taken: Event) -> DeltaFastPath | None:
+    def fast_path_after(self, taken: RawEvent) -> DeltaFastPath | None:
         """A short cut past `feed` while deltas go straight to the caller. Give its total to `leave_fast_path`."""
         live = not (self._splice or self._hold.raw_events or self._outbox)
-        return self._reader.fast_path_after(taken) if live and type(taken) is ContentBlockDelta else None
+        return self._reader.fast_path_after(taken) if live else None
 
     def leave_fast_path(self, total: ContentBlockDelta) -> None:
         self._delivered.add(total)
@@ -228,10 +228,7 @@ class Recovery:
         last, raw = self._hold.raw_events[-1]
         if type(last) is not ContentBlockDelta or not (room := self._hold.room_for_deltas(last.index)):
             return None
-        if not (fast_path := self._reader.fast_path_after(last)):
-            return None
-        fast_path.expect_frames_like(raw)
-        return fast_path, room
+        return (fast_path, room) if (fast_path := self._reader.fast_path_after((last, raw))) else None
 
     def note_headers_sent(self) -> None:
         # `message_start` names the model, so it waits for content while another model may yet answer.

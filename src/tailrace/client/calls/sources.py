@@ -107,8 +107,7 @@ class SSESource(Source):
             return []
         self.close()
         raw_events, recovery = self._sink.feed(chunk), self._sink.recovery
-        if raw_events and (fast_path := recovery.fast_path_after(raw_events[-1][0])):
-            fast_path.expect_frames_like(raw_events[-1][1])
+        if raw_events and (fast_path := recovery.fast_path_after(raw_events[-1])):
             self.fast_path = fast_path
         elif in_hold := recovery.fast_path_in_hold():
             self._held = _HeldDeltas(self._sink, *in_hold)

@@ -33,8 +33,7 @@ class DeltaForwarder:
             self._leave()
 
     def _enter(self) -> bool:
-        if (last := self._sink.last_delta) and (fast_path := self._recovery.fast_path_after(last[0])):
-            fast_path.expect_frames_like(last[1])
+        if (last := self._sink.last_delta) and (fast_path := self._recovery.fast_path_after(last)):
             self._fast_path, self._room = fast_path, _MOST_DELTAS_IN_A_ROW
         return self._fast_path is not None
 

@@ -51,10 +51,12 @@ class DeltaFastPath:
     the recovery machine can skip them and be given their `total` afterwards.
     """
 
-    def __init__(self, first: ContentBlockDelta, max_size: int) -> None:
+    def __init__(self, first: ContentBlockDelta, raw: bytes, max_size: int) -> None:
+        """`raw` shows how the upstream spells these deltas. If that is unusual, `take_fragment` takes none."""
         self._first, self._index, self._kind, self._max_size = first, first.index, type(first.delta), max_size
         self._fragment_of = _FRAGMENT_OF[self._kind]
-        self._head = b""
+        head = _head_of(raw)
+        self._head = head[0] + b'"' if head and _empty_delta(head[0]) == _as_one(first, ()) else b""
         self._fragments: list[str] = []
         self._reported = 0
 
@@ -68,11 +70,6 @@ class DeltaFastPath:
                 self._fragments.append(self._fragment_of(event))
                 return [(event, chunk)]
         return None
-
-    def expect_frames_like(self, raw: bytes) -> None:
-        """Until it has been shown how the upstream spells these deltas, `take_fragment` takes none."""
-        if (head := _head_of(raw)) and _empty_delta(head[0]) == _as_one(self._first, ()):
-            self._head = head[0] + b'"'
 
     def take_fragment(self, chunk: bytes) -> str | None:
         """Like `take`, in half the time, for a reader that has no use for the event. Its characters are whole."""

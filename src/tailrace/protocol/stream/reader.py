@@ -97,10 +97,12 @@ class EventReader:
         """Like `feed`, but adjacent deltas of one block may come as one event, whose bytes are a `DeltaBatch`."""
         return self.feed(chunk) if 13 in chunk else self._feed_around_batches(chunk)
 
-    def fast_path_after(self, event: ContentBlockDelta) -> DeltaFastPath | None:
-        """A short cut for the chunks that follow this delta. The first one that it refuses must be fed here."""
-        fits = is_plain(event) and self._skips_decoder(event, b"")
-        return DeltaFastPath(event, self._decoder.max_event_size) if fits else None
+    def fast_path_after(self, last: RawEvent) -> DeltaFastPath | None:
+        """A short cut for the chunks that follow a plain delta. The first one that it refuses must be fed here."""
+        event, raw = last
+        if type(event) is ContentBlockDelta and is_plain(event) and self._skips_decoder(event, b""):
+            return DeltaFastPath(event, raw, self._decoder.max_event_size)
+        return None
 
     def close(self) -> list[RawEvent]:
         """Mark the end of the bytes. Returns `message_stop` if that is all that was missing."""
