@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 
 @contextmanager
-def faulty_proxy(url, allowances, *, silent=False, closes_after=None):
+def faulty_proxy(url, allowances=(), *, silent=False, closes_after=None, outage=None):
     """Each connection passes the next allowance of response bytes, and then closes or falls silent. Gives its URL.
 
-    `closes_after` is an event to wait for before closing.
+    `closes_after` is an event to wait for before closing. While the event `outage` is set, no request gets through.
     """
     allowances = iter(allowances)
 
@@ -32,7 +32,7 @@ def faulty_proxy(url, allowances, *, silent=False, closes_after=None):
 
         def pass_requests(self, server):
             with suppress(OSError):
-                while data := self.request.recv(65536):
+                while (data := self.request.recv(65536)) and not (outage and outage.is_set()):
                     server.sendall(data)
                 server.shutdown(socket.SHUT_RDWR)
 

@@ -1,6 +1,7 @@
 """The chat says what went wrong, and loses nothing."""
 
 import json
+import threading
 
 import pytest
 from playwright.sync_api import expect
@@ -21,6 +22,7 @@ from tests.javascript.chat.steps import (
     press,
     said_in,
 )
+from tests.support.faulty_proxy import faulty_proxy
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.process import Gateway
 from tests.support.programs import wait_until
@@ -229,21 +231,27 @@ def test_a_double_click_acts_once_and_the_focus_stays_in_the_box(page, upstream)
 
 
 @pytest.mark.parametrize("button", ["Stop", "New chat"])
-def test_a_stop_while_offline_is_shown_and_outlives_the_page(page, upstream, button):
-    begin_an_answer(page, upstream)
-    visitor, url = page.context, page.url
-    visitor.set_offline(True)
-    press(page, button)
-    expect_status(page, "You are offline. Still trying to stop the answer…")
-    # Closing a page puts it back online a moment before its scripts stop, so it is left first.
-    page.goto("about:blank")
-    page.close()
-    visitor.set_offline(False)
-    assert not upstream.received[0].finished.is_set()
-    page = new_tab(visitor, url)
-    expect_cancelled(*upstream.received)
-    expect(page.locator("#status")).to_have_text("")
-    assert page.locator(".text, .note").all_text_contents() == ([BEGINNING, "Stopped."] if button == "Stop" else [])
+def test_a_stop_while_offline_is_shown_and_outlives_the_page(visitor, upstream, tmp_path, button):
+    # A page gets out of the browser's offline mode for a moment as it goes away, so the outage has to be real.
+    outage, port = threading.Event(), free_port()
+    with (
+        Gateway(tmp_path, upstream.url, allowed_origins=f"http://127.0.0.1:{port}") as gateway,
+        faulty_proxy(gateway.url, outage=outage) as gateway_url,
+        chat_with(tmp_path, gateway_url, gateway.key, port) as url,
+    ):
+        begin_an_answer(page := new_tab(visitor, url), upstream)
+        outage.set()
+        visitor.set_offline(True)
+        press(page, button)
+        expect_status(page, "You are offline. Still trying to stop the answer…")
+        page.close()
+        assert not upstream.received[0].finished.is_set()
+        outage.clear()
+        visitor.set_offline(False)
+        page = new_tab(visitor, url)
+        expect_cancelled(*upstream.received)
+        expect(page.locator("#status")).to_have_text("")
+        assert page.locator(".text, .note").all_text_contents() == ([BEGINNING, "Stopped."] if button == "Stop" else [])
 
 
 # The gateway gets the request, but its response never reaches the page.
