@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import sqlite3
 import sys
-from contextlib import closing
 
 import psutil
 import pytest
@@ -13,14 +11,13 @@ from tailrace.gateway.cache.blocks import Level
 from tailrace.gateway.cache.hashing import Hasher
 from tailrace.gateway.cache.reader import BlockReader
 from tailrace.gateway.capacity.parsing_process import LARGE_BODY, ParsingProcess
-from tailrace.gateway.relay.stored_request import read_stored_request
 from tailrace.protocol.request.void_thinking import VOID_SIGNATURE
 from tailrace.simulator import Reply
 from tests.gateway.capacity.support import Crowded, answer_on
 from tests.gateway.cluster.support import new_token
 from tests.support.frames import HELLO
-from tests.support.gateway.process import QUESTION
-from tests.support.gateway.resumable import RESUMABLE
+from tests.support.gateway.process import QUESTION, Gateway
+from tests.support.gateway.resumable import RESUMABLE, numbered, read
 from tests.support.programs import wait_until
 
 PRINTING_ITS_READS = """
@@ -115,16 +112,20 @@ def test_it_is_changed_and_refused_as_a_small_one_is(watched, upstream):
     assert refused.error[1] == "This token may not use the field mcp_servers."
 
 
-def test_it_is_stored_whole_for_a_takeover(watched, upstream):
-    upstream.queue(Reply(body=HELLO, fault="stall@3"))
-    with (
-        watched.open(content=large(), headers=RESUMABLE) as live,
-        closing(sqlite3.connect(watched.database)) as database,
-    ):
-        ((stored,),) = database.execute("SELECT request FROM stream_requests")
-        assert read_stored_request(stored).body == large()
-        upstream.release()
-        assert live.finish().record["outcome"] == "complete"
+def test_it_is_stored_whole_for_a_takeover_and_then_erased_from_the_disk(tmp_path, upstream):
+    def is_on_disk():
+        return any(PADDING[:100].encode() in file.read_bytes() for file in node.database.parent.glob("tailrace.db*"))
+
+    upstream.queue(Reply(body=HELLO, fault="stall@0"), Reply(body=HELLO))
+    node = Gateway(tmp_path, upstream.url)
+    with node, node.open(content=large(), headers=RESUMABLE) as live:
+        wait_until(lambda: upstream.received)
+        node.process.kill()
+    assert is_on_disk()
+    with node:
+        assert read(node, live.id).content == numbered(HELLO)
+        assert [received.body == large() for received in upstream.received] == [True, True]
+        wait_until(lambda: not is_on_disk())
 
 
 def test_a_parsing_process_that_dies_costs_no_request(watched, upstream):
@@ -143,7 +144,7 @@ def test_a_parsing_process_that_dies_costs_no_request(watched, upstream):
 
 
 def test_a_prompts_blocks_are_the_same_whether_it_came_at_once_or_grew():
-    async def read():
+    async def read_all():
         async with ParsingProcess() as parser:
             at_once, growing = BlockReader(), BlockReader()
             return [
@@ -152,5 +153,5 @@ def test_a_prompts_blocks_are_the_same_whether_it_came_at_once_or_grew():
             ]
 
     messages = [{"role": "user", "content": f"{number} " + "word " * 2000} for number in range(300)]
-    first, second, _, *grown = asyncio.run(read())
+    first, second, _, *grown = asyncio.run(read_all())
     assert ([first, second], second.length) == (grown, 300)

@@ -61,11 +61,11 @@ async def test_a_commit_holds_little_of_one_seat_and_a_stop_still_stores_it_all(
     assert {stream.outcome for stream in greedy + modest} == {"complete"}
 
 
-async def test_a_new_stream_waits_for_only_one_of_another_seats_large_requests(tmp_path):
+async def test_a_new_stream_does_not_wait_for_the_whole_of_another_seats_large_request(tmp_path):
     async with stream_log(tmp_path) as log:
         greedy = [start(log, f"greedy-{number}", GREEDY, MEGABYTE) for number in range(3)]
         streams = await asyncio.gather(*greedy, start(log, "modest", MODEST))
-    assert [stream.row.number for stream in streams] == [1, 3, 4, 2]
+    assert [stream.row.number for stream in streams] == [2, 3, 4, 1]
 
 
 async def test_a_seats_large_requests_do_not_each_wait_for_a_locked_database(tmp_path, monkeypatch):

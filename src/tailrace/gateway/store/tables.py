@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tailrace.protocol.message.usage import Tokens
 
-REVISION = "0021"
+REVISION = "0022"
 
 COSTS = ("cost_usd", "estimated_cost_usd", "recovery_cost_usd")
 """These columns hold exact decimals as text. They are null in a record from before requests were priced."""
@@ -378,11 +378,13 @@ tokens = sa.Table(
     sa.Column("started", sa.JSON),
 )
 
+# SQLite numbers rows only in a column that is declared INTEGER, which has 64 bits there.
+_ROW_NUMBER = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
 streams = sa.Table(
     "streams",
     metadata,
-    # SQLite numbers rows only in a column that is declared INTEGER, which has 64 bits there.
-    sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("number", _ROW_NUMBER, primary_key=True),
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("seat_id", sa.ForeignKey("seats.id"), nullable=False),
     sa.Column("token_digest", sa.Text),
@@ -409,6 +411,17 @@ stream_requests = sa.Table(
     metadata,
     sa.Column("stream", sa.ForeignKey("streams.number"), primary_key=True),
     sa.Column("request", sa.LargeBinary, nullable=False),
+)
+
+# A large request is here instead.
+request_pieces = sa.Table(
+    "request_pieces",
+    metadata,
+    sa.Column("number", _ROW_NUMBER, primary_key=True),
+    sa.Column("stream_id", sa.Text, nullable=False),
+    sa.Column("created_at", UTCDateTime, nullable=False),
+    sa.Column("piece", sa.LargeBinary, nullable=False),
+    sa.Index("ix_request_pieces_stream", "stream_id", "created_at"),
 )
 
 batches = sa.Table(

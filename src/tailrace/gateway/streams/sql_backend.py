@@ -1,6 +1,5 @@
-"""The stream backend that uses the database's tables `streams`, `batches` and `stream_requests`."""
+"""The stream backend that uses the tables `streams`, `batches`, `stream_requests` and `request_pieces`."""
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
@@ -11,7 +10,6 @@ from typing import Any, Self
 import msgspec
 import sqlalchemy as sa
 
-from tailrace.gateway.capacity.parsing_process import LARGE_BODY
 from tailrace.gateway.store.database import ReadQueue, Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.old_rows import OldRows
@@ -28,10 +26,10 @@ from tailrace.gateway.streams.backend import (
     StreamStatus,
 )
 from tailrace.gateway.streams.numbering import events_after
+from tailrace.gateway.streams.request_pieces import PIECE_SIZE, RequestPieces, joined_pieces
 
 # Kept small, since live streams wait while a deletion holds the write lock.
 _DELETED_AT_ONCE, _BYTES_DELETED_AT_ONCE = 20, 4 * 1024 * 1024
-_LARGE_REQUEST = 256 * 1024
 _KEPT = streams.c.deleted_at.is_(None)
 _RUNNING = _KEPT & streams.c.ended_at.is_(None)
 RUNNING_STREAMS = sa.select(streams.c.number).where(_RUNNING)
@@ -57,21 +55,25 @@ class SQLBackend:
     def __init__(self, store: Store, retention: Callable[[], float], reads: ReadQueue = "read") -> None:
         self._store, self._retention, self._reads = store, retention, reads
         self._turns: defaultdict[int, Turns] = defaultdict(Turns)
+        self._pieces = RequestPieces(store)
 
     def for_polling(self) -> Self:
         return type(self)(self._store, self._retention, "poll")
 
     async def create(self, identity: StreamIdentity, node: str, request: bytes | None) -> StreamRow | None:
         create = partial(_create, identity, node, request)
-        if len(request or b"") <= _LARGE_REQUEST:
+        if request is None or len(request) <= PIECE_SIZE:
             return await self._store.write(create)
-        # Other seats' writes then wait for one of a seat's large requests at most, however many it sends.
+        # Other seats' writes then wait for one piece at most, however many large requests this seat sends.
         async with (turns := self._turns[identity.seat_id]):
             try:
+                await self._pieces.write(identity.id, request)
                 return await self._store.write(create)
             except StoreError as error:
                 turns.fail_waiting(str(error))
                 raise
+            finally:
+                self._pieces.finish_writing(identity.id)
 
     async def find_repeated(self, identity: StreamIdentity) -> StreamRow | None:
         return await self._store.read(partial(_find_repeated, identity))
@@ -133,6 +135,7 @@ class SQLBackend:
             count = max(sum(total <= _BYTES_DELETED_AT_ONCE for total in totals), 1)
             await store.write(partial(_delete_events, [number for number, _ in expired[:count]]))
             store.needs_erasing = True
+        await self._pieces.delete_unneeded()
         await store.erase_deleted()
         sizes = await store.read(lambda connection: connection.execute(_ENDED_SIZES).all())
         return {seat_id: int(size) for seat_id, size in sizes}
@@ -165,20 +168,9 @@ def _create(identity: StreamIdentity, node: str, request: bytes | None, connecti
     number = connection.execute(
         streams.insert().returning(streams.c.number), fields | {"running_on": node}
     ).scalar_one()
-    _insert_request(connection, number, request)
-    return StreamRow(**fields, number=number)
-
-
-def _insert_request(connection: sa.Connection, number: int, request: bytes) -> None:
-    driver = connection.connection.driver_connection
-    if len(request) > LARGE_BODY and isinstance(driver, sqlite3.Connection):
-        # sqlite3 copies a parameter under the interpreter's lock, but writes to a blob without it.
-        empty = stream_requests.insert().values(stream=number, request=sa.func.zeroblob(len(request)))
-        row_id: int = connection.execute(empty.returning(sa.literal_column("rowid"))).scalar_one()
-        with driver.blobopen(stream_requests.name, "request", row_id) as blob:
-            blob.write(request)
-    else:
+    if len(request) <= PIECE_SIZE:
         connection.execute(stream_requests.insert(), {"stream": number, "request": request})
+    return StreamRow(**fields, number=number)
 
 
 def _find_repeated(identity: StreamIdentity, connection: sa.Connection) -> StreamRow | None:
@@ -250,7 +242,8 @@ def _take_over(
     taken = connection.execute(taking.values(changes)).rowcount
     if not (taken and (row := _find_one(streams.c.id == stream_id, connection))):
         return None
-    return row, connection.scalar(sa.select(stream_requests.c.request).where(stream_requests.c.stream == row.number))
+    request = connection.scalar(sa.select(stream_requests.c.request).where(stream_requests.c.stream == row.number))
+    return row, request or joined_pieces(connection, stream_id)
 
 
 def _delete_events(numbers: Sequence[int], connection: sa.Connection) -> None:

@@ -19,7 +19,7 @@ _ROWS_AT_ONCE = {"captures": 10}
 _USUAL_ROWS_AT_ONCE = 2000
 # These tables belong to running nodes, or soon expire.
 _NOT_COPIED = {
-    *("installation", "nodes", "pruning_claim", "streams", "stream_requests", "batches"),
+    *("installation", "nodes", "pruning_claim", "streams", "stream_requests", "request_pieces", "batches"),
     *("console_forms", "pending_logins"),
 }
 _COPIED = [table for table in metadata.sorted_tables if table.name not in _NOT_COPIED]
