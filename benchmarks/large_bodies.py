@@ -3,7 +3,7 @@
 "Longest turn" is the most CPU time that the event loop's thread spent between two of its turns. Unlike the delays, it
 means something on a busy machine too. The last column is for the short streams that the first seat starts meanwhile.
 
-Run from the project's root: python -m benchmarks.large_bodies [--seconds 10] [--resumable] [CASE ...]
+Run from the project's root: python -m benchmarks.large_bodies [--seconds 10] [--resumable] [--store STORE] [CASE ...]
 """
 
 import argparse
@@ -19,7 +19,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -33,6 +33,7 @@ from tests.support.frames import HELLO, open_block, start, text
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.process import QUESTION, VERSION, Gateway
 from tests.support.gateway.resumable import RESUMABLE
+from tests.support.outside.servers import PostgreSQL, Valkey
 from tests.support.programs import wait_until
 from tests.support.sockets import serving_in_thread
 
@@ -193,20 +194,28 @@ def measure(gateway, name, seconds, own_headers):
     return percentile(delays, 99)
 
 
+def settings_for(store, stack):
+    if store == "postgresql":
+        return {"database_url": stack.enter_context(PostgreSQL()).new_database()}
+    return {"redis_url": stack.enter_context(Valkey()).url} if store == "valkey" else {}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--resumable", action="store_true", help="time a resumable stream, and not a plain one")
+    parser.add_argument("--store", choices=["sqlite", "postgresql", "valkey"], default="sqlite")
     parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE", help=", ".join(CASES))
     arguments = parser.parse_args()
     own_headers = RESUMABLE if arguments.resumable else {}
     isolation.scrub_environment()
     isolation.allow_only_loopback()
-    with tempfile.TemporaryDirectory() as folder, serving_in_thread(Upstream) as upstream:
+    with tempfile.TemporaryDirectory() as folder, serving_in_thread(Upstream) as upstream, ExitStack() as stack:
         upstreams = at(upstream.url, "anthropic", name="native"), at(upstream.url, "vertex", name="vertex")
         write_upstreams(home := Path(folder), *upstreams)
         *python, program = confined()
-        with Gateway(home, command=[*python, TIMING_ITS_TURNS + program], variables=VARIABLES) as gateway:
+        settings = settings_for(arguments.store, stack)
+        with Gateway(home, command=[*python, TIMING_ITS_TURNS + program], variables=VARIABLES, **settings) as gateway:
             print("| Case | Bodies | Median | p99 | Most | Longest turn | First event, p99 |\n" + "|---" * 7 + "|")
             worst = max([measure(gateway, name, arguments.seconds, own_headers) for name in arguments.cases])
     sys.exit(worst > MOST_MILLISECONDS)

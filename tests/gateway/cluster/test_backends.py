@@ -1,6 +1,7 @@
 """Races that are too short to hit through a gateway, tested on the real stores."""
 
 import asyncio
+import random
 import secrets
 import signal
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -10,6 +11,7 @@ import psutil
 import psycopg
 import pytest
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from tailrace.config.values import DatabaseURL, RedisURL
 from tailrace.gateway.accounts.seats import create_seat
@@ -17,7 +19,7 @@ from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.leases import leases_in
 from tailrace.gateway.store.valkey import Valkey
-from tailrace.gateway.streams.backend import UNKNOWN_SEAT, Batch, StreamIdentity
+from tailrace.gateway.streams.backend import PIECE_SIZE, UNKNOWN_SEAT, Batch, StreamIdentity
 from tailrace.gateway.streams.sql_backend import SQLBackend
 from tailrace.gateway.streams.valkey_backend import ValkeyBackend
 from tests.support.programs import wait_until
@@ -146,6 +148,39 @@ async def test_a_valkey_that_running_streams_have_filled_takes_their_endings_and
             assert await backend.create(StreamIdentity("trq_2", 1, *[None] * 4), "node-1", b"request")
         finally:
             server.config_set("maxmemory", 0)
+
+
+async def test_valkey_joins_a_large_requests_pieces_and_keeps_none_of_a_repeat(valkey, server):
+    request = random.Random(1).randbytes(2 * PIECE_SIZE + 1)
+    async with on_valkey(valkey) as (node, backend):
+        row = await backend.create(IDENTITY, "node-1", request)
+        assert (await backend.create(replace(IDENTITY, id="trq_repeat"), "node-1", request)).id == row.id
+        assert [server.ttl(name) for name in server.keys(f"{node.prefix}request:*")] == [-1]
+        assert (await backend.take_over(row.id, "node-1", "node-2"))[1] == request
+
+
+async def test_pieces_that_no_claim_follows_expire_and_a_later_piece_does_not_take_their_place(valkey, server):
+    async with on_valkey(valkey) as (node, _):
+        await node.call("streams", "add_piece", IDENTITY.id, 0, b"first")
+        name = f"{node.prefix}request:{IDENTITY.id}"
+        assert 0 < server.ttl(name) <= 30
+        server.delete(name)
+        with pytest.raises(StoreError, match="earlier pieces of a request are lost"):
+            await node.call("streams", "add_piece", IDENTITY.id, len(b"first"), b"second")
+        assert not server.exists(name)
+
+
+async def test_a_request_that_fills_valkey_is_refused_and_gives_its_room_back(valkey, server):
+    async with on_valkey(valkey) as (node, backend):
+        running = await backend.create(IDENTITY, "node-1", b"request")
+        server.config_set("maxmemory", server.info("memory")["used_memory"] + 10_000_000)
+        try:
+            with pytest.raises(StoreError, match="maxmemory"):
+                await backend.create(StreamIdentity("trq_2", 1, *[None] * 4), "node-1", bytes(20_000_000))
+            assert not server.exists(f"{node.prefix}request:trq_2")
+        finally:
+            server.config_set("maxmemory", 0)
+        assert (await backend.take_over(running.id, "node-1", "node-2"))[1] == b"request"
 
 
 async def test_a_crowd_of_returning_readers_holds_up_neither_the_lease_nor_new_events(valkey):

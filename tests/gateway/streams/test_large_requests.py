@@ -11,8 +11,8 @@ from tailrace.config.values import DatabaseURL
 from tailrace.gateway.accounts.seats import create_seat
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
-from tailrace.gateway.streams.backend import Batch, StreamIdentity
-from tailrace.gateway.streams.request_pieces import PIECE_SIZE, RequestPieces
+from tailrace.gateway.streams.backend import PIECE_SIZE, Batch, StreamIdentity
+from tailrace.gateway.streams.request_pieces import RequestPieces
 from tailrace.gateway.streams.sql_backend import SQLBackend
 
 pytestmark = pytest.mark.anyio

@@ -6,7 +6,7 @@ node takes the stream over and raises its epoch, which is the number of takeover
 is refused, so a node that was only frozen cannot write over its successor.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple, Protocol, Self
 
@@ -14,6 +14,8 @@ import msgspec
 
 IDEMPOTENCY_LIFETIME = timedelta(days=1)
 PAGE_SIZE = 256 * 1024
+# A larger request is stored in pieces of this size, so that other seats' writes go between.
+PIECE_SIZE = 512 * 1024
 UNKNOWN_SEAT = 0
 
 
@@ -124,3 +126,8 @@ class StreamBackend(Protocol):
 
     async def sweep(self) -> dict[int, int]:
         """Delete the events that have expired. Return the bytes of the ended streams that are left, by seat."""
+
+
+def pieces_of(request: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield each piece with its offset."""
+    return ((offset, request[offset : offset + PIECE_SIZE]) for offset in range(0, len(request), PIECE_SIZE))

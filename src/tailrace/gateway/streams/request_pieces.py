@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.old_rows import OldRows
 from tailrace.gateway.store.tables import request_pieces, streams
+from tailrace.gateway.streams.backend import pieces_of
 
-PIECE_SIZE = 512 * 1024
 # Pieces that have had no stream for this long were left by a node that died.
 _TIME_TO_WRITE = timedelta(minutes=10)
 
@@ -26,9 +26,8 @@ class RequestPieces:
         self._written: set[str] = set()
 
     async def write(self, stream_id: str, request: bytes) -> None:
-        for start in range(0, len(request), PIECE_SIZE):
-            add = partial(_add, stream_id, request[start : start + PIECE_SIZE], self._unneeded())
-            if await self._store.write(add):
+        for _, piece in pieces_of(request):
+            if await self._store.write(partial(_add, stream_id, piece, self._unneeded())):
                 self._store.needs_erasing = True
 
     def finish_writing(self, stream_id: str) -> None:

@@ -18,6 +18,7 @@ from tailrace.gateway.store.turns import Turns
 from tailrace.gateway.streams.backend import (
     IDEMPOTENCY_LIFETIME,
     PAGE_SIZE,
+    PIECE_SIZE,
     Batch,
     Followed,
     ReadRange,
@@ -26,7 +27,7 @@ from tailrace.gateway.streams.backend import (
     StreamStatus,
 )
 from tailrace.gateway.streams.numbering import events_after
-from tailrace.gateway.streams.request_pieces import PIECE_SIZE, RequestPieces, joined_pieces
+from tailrace.gateway.streams.request_pieces import RequestPieces, joined_pieces
 
 # Kept small, since live streams wait while a deletion holds the write lock.
 _DELETED_AT_ONCE, _BYTES_DELETED_AT_ONCE = 20, 4 * 1024 * 1024

@@ -14,6 +14,7 @@ from tailrace.gateway.store.valkey import Argument, Valkey
 from tailrace.gateway.streams.backend import (
     IDEMPOTENCY_LIFETIME,
     PAGE_SIZE,
+    PIECE_SIZE,
     UNKNOWN_SEAT,
     Batch,
     Followed,
@@ -21,6 +22,7 @@ from tailrace.gateway.streams.backend import (
     StreamIdentity,
     StreamRow,
     StreamStatus,
+    pieces_of,
 )
 from tailrace.gateway.streams.numbering import events_after
 
@@ -40,6 +42,10 @@ class ValkeyBackend:
         return type(self)(self._valkey, self._retention, "poll")
 
     async def create(self, identity: StreamIdentity, node: str, request: bytes | None) -> StreamRow | None:
+        if request and len(request) > PIECE_SIZE:
+            for offset, piece in pieces_of(request):
+                await self._call("add_piece", identity.id, offset, piece)
+            request = b""
         fields = (
             identity.id,
             msgspec.json.encode(identity),

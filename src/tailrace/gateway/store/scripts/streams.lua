@@ -13,6 +13,8 @@
 
 -- A sweep deletes expired events. In case no node is running, the keys expire by themselves this much later.
 local SPARE_SECONDS = 60
+-- The pieces of a request expire by themselves if neither the next piece nor the claim comes in this time.
+local SECONDS_FOR_PIECE = 30
 
 local function row(id)
   return call('HMGET', key('stream', id), 'claim', 'epoch', 'last_id', 'size', 'outcome', 'cancelled', 'read_at', 'ended_at', 'deleted_at')
@@ -64,13 +66,42 @@ end
 api.find = row
 api.repeated = repeated
 
+local function is_error(reply)
+  return type(reply) == 'table' and reply.err
+end
+
+-- Pieces may be what has filled the server, so they go as soon as their stream cannot start.
+local function drop_pieces(id, reply)
+  call('DEL', key('request', id))
+  return reply
+end
+
+function api.add_piece(id, offset, piece)
+  if call('STRLEN', key('request', id)) ~= tonumber(offset) then
+    return redis.error_reply('ERR the earlier pieces of a request are lost')
+  end
+  local reply = redis.pcall('APPEND', key('request', id), piece)
+  if is_error(reply) then
+    return drop_pieces(id, reply)
+  end
+  call('EXPIRE', key('request', id), SECONDS_FOR_PIECE)
+end
+
+-- The request is empty if it came in pieces.
 function api.claim(id, identity, digest, node, lease_seconds, may_be_new, request)
   local first = repeated(digest)
   if first or may_be_new ~= '1' then
-    return first
+    return drop_pieces(id, first)
   end
-  call('HSET', key('stream', id), 'claim', identity, 'idempotency', digest, 'epoch', 0, 'last_id', 0, 'size', 0, 'read_at', now(), 'notifying', 0)
-  call('SET', key('request', id), request)
+  local reply = redis.pcall('HSET', key('stream', id), 'claim', identity, 'idempotency', digest, 'epoch', 0, 'last_id', 0, 'size', 0, 'read_at', now(), 'notifying', 0)
+  if is_error(reply) then
+    return drop_pieces(id, reply)
+  end
+  if request == '' then
+    call('PERSIST', key('request', id))
+  else
+    call('SET', key('request', id), request)
+  end
   if digest ~= '' then
     call('SET', key('idempotency', digest), id)
   end
