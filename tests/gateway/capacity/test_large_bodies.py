@@ -112,20 +112,32 @@ def test_it_is_changed_and_refused_as_a_small_one_is(watched, upstream):
     assert refused.error[1] == "This token may not use the field mcp_servers."
 
 
-def test_it_is_stored_whole_for_a_takeover_and_then_erased_from_the_disk(tmp_path, upstream):
-    def is_on_disk():
-        return any(PADDING[:100].encode() in file.read_bytes() for file in node.database.parent.glob("tailrace.db*"))
+def is_on_disk(node):
+    return any(PADDING[:100].encode() in file.read_bytes() for file in node.database.parent.glob("tailrace.db*"))
 
+
+def test_it_is_stored_whole_for_a_takeover_and_then_erased_from_the_disk(tmp_path, upstream):
     upstream.queue(Reply(body=HELLO, fault="stall@0"), Reply(body=HELLO))
     node = Gateway(tmp_path, upstream.url)
     with node, node.open(content=large(), headers=RESUMABLE) as live:
         wait_until(lambda: upstream.received)
         node.process.kill()
-    assert is_on_disk()
+    assert is_on_disk(node)
     with node:
         assert read(node, live.id).content == numbered(HELLO)
         assert [received.body == large() for received in upstream.received] == [True, True]
-        wait_until(lambda: not is_on_disk())
+        wait_until(lambda: not is_on_disk(node))
+
+
+def test_it_is_erased_when_its_stream_ends_during_a_drain(tmp_path, upstream):
+    upstream.queue(Reply(body=HELLO, fault="stall@3"))
+    with Gateway(tmp_path, upstream.url) as node, node.open(content=large(), headers=RESUMABLE) as live:
+        live.read_until(b"Hello, ")
+        assert is_on_disk(node)
+        node.process.terminate()
+        upstream.release()
+        assert (live.finish().body, node.process.wait(30)) == (numbered(HELLO), 0)
+    assert not is_on_disk(node)
 
 
 def test_a_parsing_process_that_dies_costs_no_request(watched, upstream):

@@ -156,18 +156,21 @@ async def test_valkey_joins_a_large_requests_pieces_and_keeps_none_of_a_repeat(v
         row = await backend.create(IDENTITY, "node-1", request)
         assert (await backend.create(replace(IDENTITY, id="trq_repeat"), "node-1", request)).id == row.id
         assert [server.ttl(name) for name in server.keys(f"{node.prefix}request:*")] == [-1]
+        assert server.memory_usage(f"{node.prefix}request:{row.id}") < 1.3 * len(request)
         assert (await backend.take_over(row.id, "node-1", "node-2"))[1] == request
 
 
 async def test_pieces_that_no_claim_follows_expire_and_a_later_piece_does_not_take_their_place(valkey, server):
-    async with on_valkey(valkey) as (node, _):
-        await node.call("streams", "add_piece", IDENTITY.id, 0, b"first")
+    async with on_valkey(valkey) as (node, backend):
+        await node.call("streams", "add_piece", IDENTITY.id, 11, 0, b"first")
         name = f"{node.prefix}request:{IDENTITY.id}"
         assert 0 < server.ttl(name) <= 30
         server.delete(name)
         with pytest.raises(StoreError, match="earlier pieces of a request are lost"):
-            await node.call("streams", "add_piece", IDENTITY.id, len(b"first"), b"second")
-        assert not server.exists(name)
+            await node.call("streams", "add_piece", IDENTITY.id, 11, 5, b"second")
+        with pytest.raises(StoreError, match="earlier pieces of a request are lost"):
+            await backend.create(IDENTITY, "node-1", b"")
+        assert (server.exists(name), await backend.find(IDENTITY.id)) == (0, None)
 
 
 async def test_a_request_that_fills_valkey_is_refused_and_gives_its_room_back(valkey, server):

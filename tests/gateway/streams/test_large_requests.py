@@ -1,6 +1,7 @@
 """A large request is stored in pieces. It is whole for a takeover, and no piece outlives its use."""
 
 import random
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -87,3 +88,36 @@ async def test_another_nodes_pieces_are_kept_while_it_may_be_writing_them(store,
         with time_machine.travel(timedelta(minutes=minutes)):
             await backend.sweep()
         assert pieces_in(store) == left
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+async def test_a_request_that_would_fill_sqlites_disk_is_refused_and_small_ones_go_on(store, backend, monkeypatch):
+    usage = shutil.disk_usage(store.database.data_dir)._replace(free=32 * 2**20 + len(REQUEST) - 1)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(StoreError, match="the disk is too full for 1,048,577 more bytes"):
+        await create(backend, "too large")
+    assert [(await create(backend, name, REQUEST[:size])).id for name, size in [("small", 9), ("fits", -1)]] == [
+        "small",
+        "fits",
+    ]
+    assert pieces_in(store) == {"fits": 2}
+
+
+@pytest.mark.parametrize("store", ["postgresql"], indirect=True)
+async def test_postgresql_finds_unneeded_pieces_without_reading_every_stream(store, backend):
+    def explain(connection, cursor, statement, parameters, *_):
+        if "request_pieces" in statement:
+            plans.append(str(cursor.execute(f"EXPLAIN {statement}", parameters).fetchall()))
+
+    with store.migrating() as connection:
+        connection.exec_driver_sql(
+            "INSERT INTO streams (id, seat_id, last_id, size) SELECT n, 1, 0, 0 FROM generate_series(1, 20000) n;"
+            "INSERT INTO request_pieces (stream_id, created_at, piece) SELECT id, now(), '' FROM streams LIMIT 1000;"
+            "ANALYZE streams, request_pieces"
+        )
+    plans = []
+    sa.event.listen(store.database.engine, "before_cursor_execute", explain)
+    await create(backend, "large")
+    await backend.sweep()
+    assert plans
+    assert [plan for plan in plans if "Seq Scan on streams" in plan] == []

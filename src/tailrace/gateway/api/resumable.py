@@ -31,8 +31,8 @@ from tailrace.protocol.gateway_headers import IDEMPOTENCY_KEY, REQUEST_ID
 from tailrace.protocol.message.api_error import APIError
 from tailrace.recovery.fault import DO_NOT_RETRY
 
-# An admitted request commits its record before it claims its idempotency key. That may take this long.
-_SECONDS_TO_CLAIM = 0.1
+# An admitted request commits its record and stores its body before it claims its idempotency key.
+_SECONDS_TO_CLAIM, _BYTES_STORED_MEANWHILE = 0.1, 1024 * 1024
 
 
 async def start_resumable(
@@ -50,7 +50,7 @@ async def start_resumable(
         try:
             await pending.admit(plan, identity.idempotency_digest)
         except Refusal:
-            if repeated := await _find_repeated_on_any_node(identity, pending.claim, streams):
+            if repeated := await _find_repeated_on_any_node(identity, pending.claim, streams, len(message.sent)):
                 return repeated
             raise
         await pending.open_record(plan)
@@ -85,8 +85,9 @@ async def follow_repeat(pending: PendingRequest, services: Services, *, or_raise
     if not (IDEMPOTENCY_KEY in request.headers and wants_resumable(request, principal.key)):
         raise or_raise
     identity = _identity_of(pending, b"")
+    size = min(request.content_length or 0, services.settings.max_body_size)
     async with streams.lock_for(identity):
-        stream = await _find_repeated_on_any_node(identity, pending.claim, streams)
+        stream = await _find_repeated_on_any_node(identity, pending.claim, streams, size)
     if stream is None:
         raise or_raise
     position = position_in(request)
@@ -121,12 +122,16 @@ async def _request_to_store(
     return await services.capacity.parser.call(key.seat_id, len(stored.body), stored.encode)
 
 
-async def _find_repeated_on_any_node(identity: StreamIdentity, claim: Claim, streams: StreamLog) -> Stream | None:
+async def _find_repeated_on_any_node(
+    identity: StreamIdentity, claim: Claim, streams: StreamLog, body_size: int
+) -> Stream | None:
     """The request that fills a seat may be the one that is repeated, just admitted by another node."""
     stream = await streams.find_repeated(identity)
     if identity.idempotency_digest and not stream and any(one.remote_load.running for one in claim.accounts):
-        await asyncio.sleep(_SECONDS_TO_CLAIM)
-        return await streams.find_repeated(identity)
+        for _ in range(1 + body_size // _BYTES_STORED_MEANWHILE):
+            await asyncio.sleep(_SECONDS_TO_CLAIM)
+            if stream := await streams.find_repeated(identity):
+                break
     return stream
 
 

@@ -47,7 +47,9 @@ async def open_shared_stores(configuration: Current[Configuration], store: Store
     async with check, leases_in(store, node, lease_timeout) as leases:
         if not redis_url:
             caches = PromptCaches(MemoryHistory(), secrets.token_bytes(32))
-            yield SharedStores(node, leases, SQLBackend(store, retention), leases, None, caches)
+            backend = SQLBackend(store, retention)
+            yield SharedStores(node, leases, backend, leases, None, caches)
+            await backend.delete_ended_requests()
             return
         name = await store.read(installation_id)
         async with (

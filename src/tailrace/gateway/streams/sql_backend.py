@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import accumulate
@@ -27,7 +28,7 @@ from tailrace.gateway.streams.backend import (
     StreamStatus,
 )
 from tailrace.gateway.streams.numbering import events_after
-from tailrace.gateway.streams.request_pieces import RequestPieces, joined_pieces
+from tailrace.gateway.streams.request_pieces import RequestPieces
 
 # Kept small, since live streams wait while a deletion holds the write lock.
 _DELETED_AT_ONCE, _BYTES_DELETED_AT_ONCE = 20, 4 * 1024 * 1024
@@ -122,7 +123,7 @@ class SQLBackend:
         return await self._of_running(streams.c.id, streams.c.running_on == node)
 
     async def take_over(self, stream_id: str, from_node: str, to_node: str) -> tuple[StreamRow, bytes | None] | None:
-        return await self._store.write(partial(_take_over, stream_id, from_node, to_node))
+        return await self._store.write(partial(_take_over, stream_id, from_node, to_node, self._pieces))
 
     async def sweep(self) -> dict[int, int]:
         store, ended_by = self._store, datetime.now(UTC) - timedelta(seconds=self._retention())
@@ -140,6 +141,12 @@ class SQLBackend:
         await store.erase_deleted()
         sizes = await store.read(lambda connection: connection.execute(_ENDED_SIZES).all())
         return {seat_id: int(size) for seat_id, size in sizes}
+
+    async def delete_ended_requests(self) -> None:
+        """A node that stops does this, since it may be long before the next sweep."""
+        if self._pieces.were_used:
+            with suppress(StoreError):
+                await self._pieces.delete_unneeded()
 
     async def _update(self, which: sa.ColumnElement[bool], **values: object) -> None:
         await self._store.write(
@@ -232,7 +239,7 @@ def _read_page(connection: sa.Connection, wanted: ReadRange) -> Batch:
 
 
 def _take_over(
-    stream_id: str, from_node: str, to_node: str, connection: sa.Connection
+    stream_id: str, from_node: str, to_node: str, pieces: RequestPieces, connection: sa.Connection
 ) -> tuple[StreamRow, bytes | None] | None:
     # An update that had to wait for the old producer's lock would not see the batches that it added meanwhile.
     connection.execute(_POSITIONS, {"ids": [stream_id]})
@@ -244,7 +251,7 @@ def _take_over(
     if not (taken and (row := _find_one(streams.c.id == stream_id, connection))):
         return None
     request = connection.scalar(sa.select(stream_requests.c.request).where(stream_requests.c.stream == row.number))
-    return row, request or joined_pieces(connection, stream_id)
+    return row, request or pieces.read(connection, stream_id)
 
 
 def _delete_events(numbers: Sequence[int], connection: sa.Connection) -> None:

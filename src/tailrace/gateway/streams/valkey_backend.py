@@ -44,7 +44,7 @@ class ValkeyBackend:
     async def create(self, identity: StreamIdentity, node: str, request: bytes | None) -> StreamRow | None:
         if request and len(request) > PIECE_SIZE:
             for offset, piece in pieces_of(request):
-                await self._call("add_piece", identity.id, offset, piece)
+                await self._call("add_piece", identity.id, len(request), offset, piece)
             request = b""
         fields = (
             identity.id,

@@ -15,6 +15,7 @@
 local SPARE_SECONDS = 60
 -- The pieces of a request expire by themselves if neither the next piece nor the claim comes in this time.
 local SECONDS_FOR_PIECE = 30
+local PIECES_LOST = 'ERR the earlier pieces of a request are lost'
 
 local function row(id)
   return call('HMGET', key('stream', id), 'claim', 'epoch', 'last_id', 'size', 'outcome', 'cancelled', 'read_at', 'ended_at', 'deleted_at')
@@ -76,15 +77,18 @@ local function drop_pieces(id, reply)
   return reply
 end
 
-function api.add_piece(id, offset, piece)
-  if call('STRLEN', key('request', id)) ~= tonumber(offset) then
-    return redis.error_reply('ERR the earlier pieces of a request are lost')
+function api.add_piece(id, size, offset, piece)
+  local request = key('request', id)
+  if offset ~= '0' and call('EXISTS', request) == 0 then
+    return redis.error_reply(PIECES_LOST)
   end
-  local reply = redis.pcall('APPEND', key('request', id), piece)
+  -- A string that grew piece by piece could take twice its size, so its last byte is written first.
+  local reply = offset == '0' and redis.pcall('SETRANGE', request, size - 1, '\0')
+  reply = is_error(reply) and reply or redis.pcall('SETRANGE', request, offset, piece)
   if is_error(reply) then
     return drop_pieces(id, reply)
   end
-  call('EXPIRE', key('request', id), SECONDS_FOR_PIECE)
+  call('EXPIRE', request, SECONDS_FOR_PIECE)
 end
 
 -- The request is empty if it came in pieces.
@@ -92,6 +96,8 @@ function api.claim(id, identity, digest, node, lease_seconds, may_be_new, reques
   local first = repeated(digest)
   if first or may_be_new ~= '1' then
     return drop_pieces(id, first)
+  elseif request == '' and call('EXISTS', key('request', id)) == 0 then
+    return redis.error_reply(PIECES_LOST)
   end
   local reply = redis.pcall('HSET', key('stream', id), 'claim', identity, 'idempotency', digest, 'epoch', 0, 'last_id', 0, 'size', 0, 'read_at', now(), 'notifying', 0)
   if is_error(reply) then

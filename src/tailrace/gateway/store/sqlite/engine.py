@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,9 @@ from filelock import FileLock
 from tailrace.gateway.store.dialects import register_dollar_function
 from tailrace.gateway.store.errors import SECONDS_FOR_LOCK, Damaged, StoreError
 from tailrace.protocol.wire.strict_json import as_text
+
+# The write-ahead log needs room too, and so do the writes of other requests.
+_SPARE_BYTES = 32 * 1024 * 1024
 
 
 class SQLite:
@@ -64,6 +68,13 @@ class SQLite:
                 raise NotADirectoryError
             if not os.access(nearest, os.W_OK | os.X_OK):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        except OSError as error:
+            raise self.unusable_folder(error) from error
+
+    def check_room_for(self, size: int) -> None:
+        try:
+            if shutil.disk_usage(self.data_dir).free < size + _SPARE_BYTES:
+                raise StoreError(f"{self.name}: the disk is too full for {size:,} more bytes")
         except OSError as error:
             raise self.unusable_folder(error) from error
 
