@@ -4,6 +4,7 @@ import gzip
 import http.client
 import json
 import secrets
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -118,6 +119,9 @@ def test_the_limit_and_the_repeat_may_be_on_different_nodes(tmp_path, upstream, 
         upstream.queue(Reply(fault="stall@3"))
         with both[0].open(headers=key) as live:
             assert answer_to_headers(both[1], key | {"content-length": 1_000_000})[0] == 429
+            # The other node may be storing a request with this key, which takes longer the larger it is.
+            began, large = time.monotonic(), RESUMABLE | {"idempotency-key": "new", "content-length": 5_000_000}
+            assert (answer_to_headers(both[1], key | large)[0], time.monotonic() - began >= 1) == (429, True)
             upstream.release()
             live.finish()
         assert both[1].ask(content=gzip.compress(BODY), headers=key | GZIP).status == 200

@@ -68,7 +68,7 @@ async def test_a_new_stream_does_not_wait_for_the_whole_of_another_seats_large_r
     assert [stream.row.number for stream in streams] == [2, 3, 4, 1]
 
 
-async def test_a_seats_large_requests_do_not_each_wait_for_a_locked_database(tmp_path, monkeypatch):
+async def test_a_seats_large_requests_do_not_each_wait_for_a_locked_database(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(engine, "SECONDS_FOR_LOCK", 0)
     async with stream_log(tmp_path) as log:
         with closing(sqlite3.connect(tmp_path / "tailrace.db", isolation_level=None)) as other:
@@ -78,6 +78,7 @@ async def test_a_seats_large_requests_do_not_each_wait_for_a_locked_database(tmp
         # The lock is gone, so the last of these would succeed if it had a try of its own.
         results = await asyncio.gather(first, *others, return_exceptions=True)
         assert [(type(one), str(one).endswith("database is locked")) for one in results] == [(StoreError, True)] * 3
+        assert caplog.messages == [f"cannot store a new resumable stream: {one}" for one in results]
         assert (await start(log, "later", GREEDY, MEGABYTE)).row.id == "later"
 
 

@@ -5,6 +5,7 @@ A repeat costs nothing, so it has no record and no limit applies to it.
 
 import asyncio
 from functools import partial
+from time import monotonic
 
 from tailrace.gateway.accounts.limits.claim import Claim
 from tailrace.gateway.accounts.limits.refusals import Refusal
@@ -32,7 +33,8 @@ from tailrace.protocol.message.api_error import APIError
 from tailrace.recovery.fault import DO_NOT_RETRY
 
 # An admitted request commits its record and stores its body before it claims its idempotency key.
-_SECONDS_TO_CLAIM, _BYTES_STORED_MEANWHILE = 0.1, 1024 * 1024
+_SECONDS_TO_CLAIM, _BYTES_STORED_A_SECOND = 0.5, 10_000_000
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 async def start_resumable(
@@ -128,10 +130,10 @@ async def _find_repeated_on_any_node(
     """The request that fills a seat may be the one that is repeated, just admitted by another node."""
     stream = await streams.find_repeated(identity)
     if identity.idempotency_digest and not stream and any(one.remote_load.running for one in claim.accounts):
-        for _ in range(1 + body_size // _BYTES_STORED_MEANWHILE):
-            await asyncio.sleep(_SECONDS_TO_CLAIM)
-            if stream := await streams.find_repeated(identity):
-                break
+        deadline = monotonic() + _SECONDS_TO_CLAIM + body_size / _BYTES_STORED_A_SECOND
+        while not stream and monotonic() < deadline:
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            stream = await streams.find_repeated(identity)
     return stream
 
 

@@ -86,6 +86,9 @@ class StreamLog:
         self._sizes.add(seat_id, size)
         try:
             row = await self.backend.create(identity, self._node, request if has_room else None)
+        except StoreError as error:
+            _log.error("cannot store a new resumable stream: %s", error, extra={"request_id": identity.id})
+            raise
         finally:
             del self._creating[identity.id]
             self._sizes.add(seat_id, -size)
