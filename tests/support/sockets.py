@@ -22,8 +22,12 @@ def refusing_port():
 
 
 def free_port():
-    with refusing_port() as port:
-        return port
+    """It is left in TIME_WAIT, so for a minute the system gives it only to a server that asks for it by number."""
+    # That server needs SO_REUSEADDR or SO_REUSEPORT, and this socket must have had the same option.
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as listener:
+        with socket.create_connection(address := listener.getsockname()):
+            listener.accept()[0].close()
+        return address[1]
 
 
 def accepts(port):
