@@ -95,7 +95,9 @@ class Valkey(_Server):
             find_program("valkey-server") or find_program("redis-server") or pytest.skip("Valkey is not installed")
         )
         self._options = {"env": environment(self.folder), "cwd": self.folder}
-        self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--appendonly", "yes", "--save", ""]
+        # By default it puts off writing while an fsync runs, so a kill would lose what it had just confirmed.
+        keeping = ["--appendonly", "yes", "--appendfsync", "no", "--save", ""]
+        self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), *keeping]
 
     def _ping(self):
         with self.client() as client:
