@@ -13,6 +13,10 @@ def sign_in(page, gateway, token):
 
 
 def press(page, name, role="button"):
-    """By keyboard. Firefox presses a button only in the window that has the focus."""
+    """By keyboard. A page is visible before its scripts have run, so this waits for those of both pages."""
+    # Firefox presses a button only in the window that has the focus.
     page.bring_to_front()
-    page.get_by_role(role, name=name, exact=True).first.press("Enter")
+    (control := page.get_by_role(role, name=name, exact=True).first).wait_for()
+    page.wait_for_load_state()
+    control.press("Enter")
+    page.wait_for_load_state()

@@ -74,7 +74,8 @@ def test_an_upstream_that_gives_no_answers_is_failing(page, admin, upstream, nam
     expect(row_of(page, name)).to_contain_text("3 of 8 calls broke")
     expect(row_of(page, name).locator(".state")).to_have_text("failing")
     expect(trouble := page.locator(".trouble", has_text=name)).to_contain_text(says)
-    assert trouble.bounding_box()["y"] < page.get_by_role("heading", name="Overview").bounding_box()["y"]
+    # An element has no box if the page has just replaced it with a newer one.
+    assert wait_until(trouble.bounding_box)["y"] < page.get_by_role("heading", name="Overview").bounding_box()["y"]
     assert "none was lost" not in page.locator("main").inner_text()
 
 
