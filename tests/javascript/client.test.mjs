@@ -42,6 +42,12 @@ function countedTokens() {
   return { needs, token: (need) => `token-${needs.push(need)}` };
 }
 
+/** Stops the clock, so that only `t.mock.timers.tick` makes a silence. The options skip each wait for a retry. */
+function stoppedClock(t) {
+  t.mock.timers.enable({ apis: ["setTimeout"] });
+  return { onRetry: (_, delay) => t.mock.timers.tick(delay) };
+}
+
 const failure = (promise) =>
   promise.then(
     () => assert.fail("it did not fail"),
@@ -153,9 +159,9 @@ test("a start that got no answer is repeated with the same key and bytes, and th
     silenceTimeout: 300,
   });
   const request = structuredClone(REQUEST);
-  const stream = client.stream(request);
+  const stream = client.stream(request, stoppedClock(t));
   request.messages.push("changed afterwards");
-  await stream.finalMessage();
+  await Promise.all([stream.finalMessage(), server.received(2).then(() => t.mock.timers.tick(300))]);
   await client.stream(REQUEST).finalMessage();
   const keys = server.header("idempotency-key");
   assert.deepEqual([new Set(keys.slice(0, -1)).size, new Set(keys).size], [1, 2]);
@@ -248,7 +254,11 @@ test("going offline drops the connection, and coming online reconnects at once",
 
 test("a silent connection is replaced", async (t) => {
   const { server, client } = await setUp(t, [hold(frames(0, 3)), send(frames(3))], { silenceTimeout: 300 });
-  assert.deepEqual(await collect(client.stream(REQUEST)), EVENTS);
+  const events = [];
+  for await (const event of client.stream(REQUEST, stoppedClock(t))) {
+    if (events.push(event) === 3) setImmediate(() => t.mock.timers.tick(300));
+  }
+  assert.deepEqual(events, EVENTS);
   await server.requests[0].closed;
 });
 

@@ -48,7 +48,7 @@ export async function outliveAToken({ url, key, request }) {
   let startToken;
   async function token(need) {
     needs.push(need);
-    const limits = need.stream ? {} : { models: [request.model], max_tokens: request.max_tokens, expires_in: 1 };
+    const limits = need.stream ? {} : { models: [request.model], max_tokens: request.max_tokens };
     const headers = { "x-api-key": key, "content-type": "application/json" };
     const body = JSON.stringify({ ...need, ...limits, user: "ada" });
     const minted = await (await fetch(`${url}/tailrace/v1/tokens`, { method: "POST", headers, body })).json();

@@ -1,6 +1,9 @@
 """The JavaScript client in Node, behind a real gateway."""
 
 import re
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -8,6 +11,7 @@ from tailrace.simulator import Reply
 from tests import PROJECT
 from tests.support.gateway.process import QUESTION, events_in
 from tests.support.outside.node import STATIC, call_node, run_node, served_client
+from tests.support.programs import wait_until
 
 TEXT = " ".join(f"放水路{number}🌊" for number in range(30))
 
@@ -47,7 +51,13 @@ def test_a_cancel_reaches_a_stream_whose_id_never_arrived(gateway, upstream, tmp
 
 def test_a_reader_whose_token_expires_gets_another(gateway, upstream, tmp_path):
     upstream.queue(Reply(text=TEXT))
-    result = run_scenario("outliveAToken", gateway, tmp_path)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run_scenario, "outliveAToken", gateway, tmp_path)
+        # A token with a short life might expire before it had started the stream.
+        wait_until(lambda: upstream.received or running.done())
+        with closing(sqlite3.connect(gateway.database)) as database, database:
+            database.execute("UPDATE tokens SET expires_at = datetime() WHERE rowid = (SELECT max(rowid) FROM tokens)")
+    result = running.result()
     assert result["needs"] == [{"scope": "start"}, {"scope": ["read", "cancel"], "stream": result["id"]}]
     assert (result["text"], result["cancel"], len(upstream.received)) == (TEXT, "complete", 1)
 
