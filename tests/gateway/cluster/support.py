@@ -8,6 +8,8 @@ from decimal import Decimal
 import aiohttp
 
 import tailrace
+from tests.support.gateway.admin import Admin
+from tests.support.gateway.cluster import nodes
 from tests.support.gateway.process import QUESTION, VERSION, events_in
 from tests.support.gateway.resumable import RESUMABLE, path_of
 from tests.support.programs import wait_until
@@ -78,6 +80,32 @@ def reading(url, key, count, *, in_turn=False):
     yield readers
     thread.join()
     assert failures == []
+
+
+@contextmanager
+def two_nodes_keeping_streams(seconds, folder, upstream_url, **settings):
+    """Their retention is in a file, so that `expiring_streams` can change it."""
+    (config := folder / "tailrace.toml").write_text(f"stream_retention = {seconds}")
+    with nodes(folder, upstream_url, config=config, **settings) as both:
+        yield both
+
+
+@contextmanager
+def expiring_streams(pair):
+    """Streams expire almost at once in this block, so that no other part of a test has to race their retention."""
+
+    def reload(text):
+        config.write_text(text)
+        for node in pair:
+            assert node.http.post("/tailrace/admin/reload", headers=headers).json()["changed"] == ["stream_retention"]
+
+    config, headers = pair[0].home.parent / "tailrace.toml", Admin(pair[0]).headers
+    usual = config.read_text()
+    reload("stream_retention = 0.5")
+    try:
+        yield
+    finally:
+        reload(usual)
 
 
 def new_token(node, key=None, **terms):

@@ -19,6 +19,8 @@ from tests.support.gateway.cluster import nodes
 from tests.support.gateway.crowd import reconnect, start_streams
 
 READERS = 100
+# A store's time to answer. Each queue takes longer than this, and a busy machine's pauses do not.
+TIMEOUT = 3
 # Looking up the crowd then takes twice `lease_timeout`, as it does for thousands on a busy machine.
 WITH_SLOW_LOOKUPS = """
 import time
@@ -48,8 +50,8 @@ def test_a_wait_behind_other_reads_does_not_count_against_postgresql(tmp_path, p
         return [type(one) for one in await asyncio.gather(*reads, return_exceptions=True)].count(StoreError)
 
     with Store(tmp_path, DatabaseURL(url := postgresql.new_database())) as store, psycopg.connect(url) as other:
-        store.database.timeout = 1
-        assert asyncio.run(read_all(*[sa.func.pg_sleep(0.03)] * 50)) == 0
+        store.database.timeout = TIMEOUT
+        assert asyncio.run(read_all(*[sa.func.pg_sleep(TIMEOUT / 40)] * 50)) == 0
         other.execute("SELECT pg_advisory_xact_lock(1)")
         assert asyncio.run(read_all(sa.func.pg_advisory_xact_lock(1), sa.func.now(), sa.func.now())) == 3
 
@@ -60,15 +62,15 @@ def test_a_wait_behind_other_calls_does_not_count_against_valkey_but_a_silence_f
 
             async def call():
                 await node.call("leases", "living")
-                time.sleep(0.005)  # noqa: ASYNC251
+                time.sleep(TIMEOUT / 240)  # noqa: ASYNC251
 
             await asyncio.gather(*(call() for _ in range(300)))
             valkey.process.send_signal(signal.SIGSTOP)
             try:
-                # If each had its own second to wait, these would outlast the test's time limit.
+                # If each had its own time to wait, these would outlast the test's time limit.
                 return await asyncio.gather(*(call() for _ in range(1000)), return_exceptions=True)
             finally:
                 valkey.process.send_signal(signal.SIGCONT)
 
-    monkeypatch.setattr(valkey_client, "_SECONDS", 1)
+    monkeypatch.setattr(valkey_client, "_SECONDS", TIMEOUT)
     assert {isinstance(one, StoreError) for one in asyncio.run(run())} == {True}

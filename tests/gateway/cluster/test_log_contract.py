@@ -10,6 +10,7 @@ import pytest
 import tailrace
 from tailrace.protocol.request.void_thinking import VOID_SIGNATURE
 from tailrace.simulator import Reply
+from tests.gateway.cluster.support import expiring_streams, two_nodes_keeping_streams
 from tests.support.frames import HELLO, HELLO_CUT, HELLO_FRAMES, close_block, open_block, open_tool, start, tool_input
 from tests.support.gateway.cluster import nodes
 from tests.support.gateway.process import events_in
@@ -31,12 +32,14 @@ from tests.support.programs import wait_until
 STALLING = Reply(body=HELLO, fault="stall@3")
 WORDS = " ".join(f"w{number}" for number in range(30))
 STOPPED = "The gateway stopped before this answer was finished."
+# The tests wait for these seconds to run out, but a busy machine's pauses must not use them up.
+PATIENCE = 4
 
 
 @pytest.fixture(scope="module")
 def pair(stores, tmp_path_factory, shared_simulator):
-    limits = {"stream_retention": 3, "unread_timeout": 1.5, "recovery": "off"}
-    with nodes(tmp_path_factory.mktemp("pair"), shared_simulator.url, **limits, **stores()) as both:
+    settings = {"unread_timeout": PATIENCE, "recovery": "off", **stores()}
+    with two_nodes_keeping_streams(600, tmp_path_factory.mktemp("pair"), shared_simulator.url, **settings) as both:
         yield both
 
 
@@ -49,9 +52,10 @@ def test_a_stream_reads_the_same_on_any_node_from_any_place_until_it_expires(pai
         assert read(there, live.id, after).content == numbered(stream, after)
     assert [read(there, live.id, after).status_code for after in (45, 46)] == [204, 400]
     assert read(there, live.id, key=here.new_key("stranger")["key"]).status_code == 404
-    wait_until(lambda: read(there, live.id, 45).status_code == 410)
-    assert (refusal(read(here, live.id))[0], finished(there, {"idempotency-key": "read"}).status) == (410, 410)
-    assert cancel(there, live.id).json()["outcome"] == "complete"
+    with expiring_streams(pair):
+        wait_until(lambda: read(there, live.id, 45).status_code == 410)
+        assert (refusal(read(here, live.id))[0], finished(there, {"idempotency-key": "read"}).status) == (410, 410)
+        assert cancel(there, live.id).json()["outcome"] == "complete"
 
 
 def test_repeats_at_both_nodes_at_once_are_one_request(pair, upstream):
@@ -101,7 +105,7 @@ def test_a_dead_nodes_streams_end_as_recovery_says(stores, tmp_path, upstream):
         ({"model": "claude-haiku-4-5", "tools": search}, text, 10, ("interrupted", ["first"])),
         ({"mode": "atomic", "mcp_servers": [{"name": "a"}]}, text, 0, ("interrupted", ["first"])),
     ]
-    settings = {"lease_timeout": 1, "recovery": "safe", **stores()}
+    settings = {"lease_timeout": PATIENCE, "recovery": "safe", **stores()}
     with nodes(tmp_path, upstream.url, **settings) as (dying, survivor), ExitStack() as stack:
         readers = []
         for fields, reply, events, _ in cases:
@@ -158,7 +162,7 @@ def test_a_dead_nodes_streams_with_voids_rewinds_and_tool_calls_are_finished(sto
     def cut(*faults):
         return [replace(whole, fault=fault) for fault in faults]
 
-    with nodes(tmp_path, upstream.url, lease_timeout=1, **stores()) as (dying, survivor), ExitStack() as stack:
+    with nodes(tmp_path, upstream.url, lease_timeout=PATIENCE, **stores()) as (dying, survivor), ExitStack() as stack:
         no_voids = {"x-api-key": dying.command("keys", "create", "--seat", "web-app", "--void-thinking", "off")["key"]}
         # Its headers, its replies, what a reader has when the node dies, and the attempts that it takes.
         cases = [
@@ -192,7 +196,7 @@ def test_a_dead_nodes_streams_with_voids_rewinds_and_tool_calls_are_finished(sto
 
 def test_a_dead_nodes_search_is_neither_repeated_nor_left_off_the_record(tmp_path, upstream):
     tools, reply = [{"type": "web_search_20250305", "name": "web_search"}], Reply(search="mills", text=WORDS)
-    with nodes(tmp_path, upstream.url, lease_timeout=1) as (dying, survivor):
+    with nodes(tmp_path, upstream.url) as (dying, survivor):
         upstream.queue(replace(reply, fault="stall@7"), reply)
         with started(dying, tools=tools) as live, following(survivor, live.id) as reader:
             reader.read_until(b"event: content_block_stop", times=2)
@@ -206,7 +210,7 @@ def test_a_dead_nodes_search_is_neither_repeated_nor_left_off_the_record(tmp_pat
 
 def test_text_from_a_user_turn_is_still_approximate_after_a_takeover_unless_it_is_rewound(tmp_path, upstream):
     long = " ".join(f"word{number}" for number in range(120))
-    with nodes(tmp_path, upstream.url, lease_timeout=1) as (dying, survivor), ExitStack() as stack:
+    with nodes(tmp_path, upstream.url) as (dying, survivor), ExitStack() as stack:
         readers = []
         for headers in ({}, REWIND):
             upstream.queue(Reply(text=long, fault="close@80"), Reply(text=long, fault="stall@30"))

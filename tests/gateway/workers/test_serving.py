@@ -61,7 +61,7 @@ def test_connections_are_spread_and_one_scrape_counts_them_all(gateway, upstream
         assert after.total(name) - before.total(name) == 6
     assert [after.total(f"tailrace_{name}") for name in ("workers", "database_up", "draining")] == [2, 1, 0]
     assert (after.total("python_info"), 0 < after.total("tailrace_seat_share") <= 1) == (1, True)
-    assert after.values_of("node") == {node for *_, node in gateway.started()[-2:]}
+    assert after.values_of("node") == {*{number: node for number, _, node in gateway.started()}.values()}
     assert len({(one.name, *one.labels.items()) for one in after.samples}) == len(after.samples)
     assert len(gateway.lines("is listening on")) == 1
 
