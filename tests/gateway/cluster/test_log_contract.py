@@ -34,11 +34,13 @@ WORDS = " ".join(f"w{number}" for number in range(30))
 STOPPED = "The gateway stopped before this answer was finished."
 # The tests wait for these seconds to run out, but a busy machine's pauses must not use them up.
 PATIENCE = 4
+# They compare bytes, however long a reader has waited.
+NO_PINGS = {"ping_interval": 600}
 
 
 @pytest.fixture(scope="module")
 def pair(stores, tmp_path_factory, shared_simulator):
-    settings = {"unread_timeout": PATIENCE, "recovery": "off", **stores()}
+    settings = {"unread_timeout": PATIENCE, "recovery": "off", **NO_PINGS, **stores()}
     with two_nodes_keeping_streams(600, tmp_path_factory.mktemp("pair"), shared_simulator.url, **settings) as both:
         yield both
 
@@ -105,7 +107,7 @@ def test_a_dead_nodes_streams_end_as_recovery_says(stores, tmp_path, upstream):
         ({"model": "claude-haiku-4-5", "tools": search}, text, 10, ("interrupted", ["first"])),
         ({"mode": "atomic", "mcp_servers": [{"name": "a"}]}, text, 0, ("interrupted", ["first"])),
     ]
-    settings = {"lease_timeout": PATIENCE, "recovery": "safe", **stores()}
+    settings = {"lease_timeout": PATIENCE, "recovery": "safe", **NO_PINGS, **stores()}
     with nodes(tmp_path, upstream.url, **settings) as (dying, survivor), ExitStack() as stack:
         readers = []
         for fields, reply, events, _ in cases:

@@ -122,7 +122,8 @@ def test_a_rolling_restart_loses_no_answer(cluster):
 
 
 def test_a_node_that_wakes_past_its_lease_changes_nothing_but_its_own_plain_streams(cluster):
-    with cluster(lease_timeout=3) as it, ExitStack() as stack:
+    # However long the node is frozen, no ping falls due in its plain stream.
+    with cluster(lease_timeout=3, ping_interval=600) as it, ExitStack() as stack:
         frozen, other = it.nodes
         it.upstream.queue(*flowing(STREAMS), STALLING)
         with reading(it.url, it.key, STREAMS) as readers:
