@@ -11,8 +11,9 @@ import sqlalchemy as sa
 from tailrace.gateway.accounts.roles import Operator, Permission
 from tailrace.gateway.accounts.secret import new_secret
 from tailrace.gateway.admin.seat_rules import SeatRules
+from tailrace.gateway.store.ids import new_id
 from tailrace.gateway.store.scope import EVERYTHING, Scope
-from tailrace.gateway.store.tables import audit, new_id
+from tailrace.gateway.store.tables import audit
 from tailrace.problems import Forbidden
 
 Action = Literal[

@@ -32,7 +32,7 @@ from tailrace.gateway.relay.relay import Relay, RelayPlan
 from tailrace.gateway.relay.services import Services
 from tailrace.gateway.relay.sink import Sink
 from tailrace.gateway.store.errors import StoreError, ValkeyError
-from tailrace.gateway.store.tables import new_id
+from tailrace.gateway.store.ids import new_id
 from tailrace.protocol.gateway_headers import IDEMPOTENCY_KEY, REQUEST_ID
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.request.attribution import end_user_in

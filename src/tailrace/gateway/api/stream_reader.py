@@ -15,7 +15,7 @@ from tailrace.gateway.relay.faults import database_is_down, store_failure_of, st
 from tailrace.gateway.relay.services import Services
 from tailrace.gateway.settings.schema import Settings
 from tailrace.gateway.store.errors import StoreError
-from tailrace.gateway.store.tables import new_id
+from tailrace.gateway.store.ids import new_id
 from tailrace.gateway.streams.stream import Stream
 from tailrace.protocol.gateway_headers import READER_HEADERS, REQUEST_ID, RESUMABLE, REWIND, position_among
 from tailrace.protocol.message.api_error import APIError

@@ -20,7 +20,7 @@ from tailrace.gateway.objects.forwarder import Answer, Forwarder, Upload
 from tailrace.gateway.objects.ownership import upstream_of
 from tailrace.gateway.objects.rows import Kind, OwnedObject, is_id
 from tailrace.gateway.relay.services import Services
-from tailrace.gateway.store.tables import new_id
+from tailrace.gateway.store.ids import new_id
 from tailrace.platforms.call import BETA, VERSION, Call
 from tailrace.platforms.features import Feature
 from tailrace.platforms.selection import keeper_among

@@ -14,7 +14,7 @@ from tailrace.gateway.ledger.priced_attempt import FaultDetails, PricedAttempt, 
 from tailrace.gateway.ledger.record import ID_KIND, Outcome, Record, RecordedBatch
 from tailrace.gateway.ledger.timing import Timing
 from tailrace.gateway.relay.faults import outcome_of
-from tailrace.gateway.store.tables import new_id
+from tailrace.gateway.store.ids import new_id
 from tailrace.protocol.message.api_error import APIError
 from tailrace.protocol.message.usage import Tokens, count_at
 from tailrace.recovery.fault import Ending, Fault

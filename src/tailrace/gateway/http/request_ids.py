@@ -9,7 +9,7 @@ from datetime import datetime
 
 from aiohttp import web
 
-from tailrace.gateway.store.tables import new_id, time_in_id
+from tailrace.gateway.store.ids import new_id, time_in_id
 
 HEADER = "request-id"
 RECORD_ID = web.RequestKey("record_id", str)

@@ -1,7 +1,5 @@
-"""The tables as the newest migration leaves them, and ids for their rows."""
+"""The tables as the newest migration leaves them."""
 
-import secrets
-import time
 from datetime import UTC, datetime
 from typing import Any
 
@@ -479,13 +477,3 @@ def installation_id(connection: sa.Connection) -> str:
 def fingerprint_key(connection: sa.Connection) -> bytes:
     """Return the secret under which every node hashes prompts."""
     return bytes.fromhex(connection.execute(sa.select(installation.c.fingerprint_key)).scalar_one())
-
-
-def time_in_id(made_id: str) -> datetime:
-    """Return when `new_id` made it. Raises ValueError if it holds no such time."""
-    return datetime.fromtimestamp(int(made_id.rpartition("_")[2][:14], 16) // 10**6, UTC)
-
-
-def new_id(kind: str) -> str:
-    # Ids that rise with time are added at the end of the table's index.
-    return f"{kind}_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"

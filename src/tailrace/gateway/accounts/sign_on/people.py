@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from tailrace.gateway.accounts.roles import Operator, Role
 from tailrace.gateway.accounts.seats import seat_named
 from tailrace.gateway.accounts.secret import digest_of
+from tailrace.gateway.store.ids import new_id
 from tailrace.gateway.store.paging import Listing, Page, Row, columns_of
-from tailrace.gateway.store.tables import console_sessions, new_id, people, seats, teams
+from tailrace.gateway.store.tables import console_sessions, people, seats, teams
 from tailrace.problems import Conflict, NotFound
 from tailrace.text import one_line
 

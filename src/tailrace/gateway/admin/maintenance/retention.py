@@ -12,8 +12,9 @@ from tailrace.gateway.ledger.old_records import OldRecords
 from tailrace.gateway.ledger.reading.selection import midnight_before
 from tailrace.gateway.settings.current import Configuration, Current
 from tailrace.gateway.store.database import Store
+from tailrace.gateway.store.ids import new_id
 from tailrace.gateway.store.old_rows import OldRows
-from tailrace.gateway.store.tables import alerts, new_id, pruning_claim
+from tailrace.gateway.store.tables import alerts, pruning_claim
 from tailrace.gateway.streams.sql_backend import streams_expired_before
 
 SECONDS_BETWEEN_CLEANUPS = 60
