@@ -42,7 +42,7 @@ def test_a_start_token_reads_and_cancels_only_what_it_started(gateway, upstream)
     assert (cancel(gateway, stream_id, mine).status_code, len(upstream.received)) == (200, 3)
     assert {ask(gateway, one.record["id"], key=mine).status_code for ask in (read, cancel) for one in others} == {404}
     assert mine not in str(upstream.received[0].headers)
-    assert not any(mine.encode() in file.read_bytes() for file in gateway.database.parent.glob("tailrace.db*"))
+    assert mine.encode() not in gateway.stored_bytes()
 
 
 @pytest.mark.parametrize(

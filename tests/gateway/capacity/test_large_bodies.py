@@ -113,7 +113,7 @@ def test_it_is_changed_and_refused_as_a_small_one_is(watched, upstream):
 
 
 def is_on_disk(node):
-    return any(PADDING[:100].encode() in file.read_bytes() for file in node.database.parent.glob("tailrace.db*"))
+    return PADDING[:100].encode() in node.stored_bytes()
 
 
 def test_it_is_stored_whole_for_a_takeover_and_then_erased_from_the_disk(tmp_path, upstream):

@@ -48,7 +48,7 @@ def test_a_second_signal_ends_the_drain(tmp_path, upstream):
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
 def test_the_same_node_finishes_an_answer_after_its_restart_and_forgets_the_prompt(tmp_path, upstream, stop):
     def holds_the_prompt():
-        return any(b"a private question" in file.read_bytes() for file in gateway.database.parent.glob("tailrace.db*"))
+        return b"a private question" in gateway.stored_bytes()
 
     upstream.queue(Reply(text=WORDS, fault="stall@10"), Reply(text=WORDS))
     gateway = Gateway(tmp_path, upstream.url, port=free_port(), drain_timeout=0.1, stream_retention=2)

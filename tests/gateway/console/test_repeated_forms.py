@@ -46,7 +46,7 @@ def test_a_key_comes_back_only_to_its_own_page_and_sign_in(console, admin, gatew
     with Visitor(gateway.url) as other:
         other.sign_in(token)
         assert keys_in(other.submit(f"{here}/limits", **fields)) == []
-    stored = b"".join(file.read_bytes() for file in gateway.database.parent.glob("tailrace.db*"))
+    stored = gateway.stored_bytes()
     assert (key[-4:].encode() in stored, key.encode() in stored, fields["shown"].encode() in stored) == (
         True,
         False,

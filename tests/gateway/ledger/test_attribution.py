@@ -217,9 +217,6 @@ def test_a_bad_report_says_what_is_wrong(admin, path, query, says):
 
 
 def test_an_erased_name_is_nowhere_and_a_request_that_was_running_does_not_bring_it_back(tmp_path, upstream):
-    def files():
-        return b"".join(file.read_bytes() for file in gateway.database.parent.glob("tailrace.db*"))
-
     name = "ann@example.com"
     upstream.queue(costing("0.1"), costing("0.2"), Reply(body=HELLO, fault="stall@3"))
     with Gateway(tmp_path, upstream.url) as gateway:
@@ -230,7 +227,7 @@ def test_an_erased_name_is_nowhere_and_a_request_that_was_running_does_not_bring
         seat.ask(headers={"x-api-key": browser, **RESUMABLE})
         with seat.open(headers={USER: name}) as live:
             live.read_until(b"Hello")
-            assert name.encode() in files()
+            assert name.encode() in gateway.stored_bytes()
             done = run_tailrace("erase-end-user", name, home=tmp_path)
             upstream.release()
             live.finish()
@@ -243,7 +240,7 @@ def test_an_erased_name_is_nowhere_and_a_request_that_was_running_does_not_bring
         wait_until(lambda: fixed.get("usage", by="end-user")["data"] == [row])
         assert admin.call("POST", "end-users/erase", {"end_user": name})["kept_as"] is None
         assert run_tailrace("erase-end-user", name, home=tmp_path).returncode == 1
-    assert (name.encode() in files(), name in gateway.log) == (False, False)
+    assert (name.encode() in gateway.stored_bytes(), name in gateway.log) == (False, False)
 
 
 def test_a_request_that_failed_over_costs_each_upstream_what_was_spent_there(tmp_path, upstream):

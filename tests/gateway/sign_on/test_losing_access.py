@@ -164,7 +164,7 @@ def test_refresh_tokens_are_encrypted_and_outlast_the_client_secret_only_with_a_
             True,
             "the provider answered invalid_client; check sso_client_id and the client secret",
         )
-    kept = b"".join(file.read_bytes() for file in company.gateway.database.parent.glob("tailrace.db*"))
+    kept = company.gateway.stored_bytes()
     assert (b"refresh-" in kept, "refresh-" in company.gateway.log, "-secret" in company.gateway.log) == (
         False,
         False,

@@ -34,10 +34,6 @@ STALLING = Reply(body=HELLO, fault="stall@3")
 ONCE = {"idempotency-key": "once"}
 
 
-def holds(gateway, wanted):
-    return any(wanted in file.read_bytes() for file in gateway.database.parent.glob("tailrace.db*"))
-
-
 def test_a_restart_keeps_finished_streams_and_ends_running_ones(tmp_path, upstream):
     upstream.queue(Reply(body=HELLO), STALLING)
     with Gateway(tmp_path, upstream.url, recovery="safe", drain_timeout=0.1) as gateway:
@@ -94,8 +90,8 @@ def test_an_expired_stream_is_gone_from_the_disk_and_says_so(tmp_path, upstream)
     upstream.queue(STALLING, Reply(body=counting(300, "a secret")))
     with Gateway(tmp_path, upstream.url, stream_retention=1) as gateway, started(gateway) as running:
         stream_id = finished(gateway, ONCE).record["id"]
-        assert holds(gateway, b"a secret")
-        wait_until(lambda: not holds(gateway, b"a secret"))
+        assert b"a secret" in gateway.stored_bytes()
+        wait_until(lambda: b"a secret" not in gateway.stored_bytes())
         said = "That stream has expired: this gateway keeps one for 1 s."
         assert {refusal(read(gateway, stream_id, after)) for after in (0, 305)} == {(410, said)}
         assert (finished(gateway, ONCE).error, len(upstream.received)) == (("expired", said), 2)
@@ -111,7 +107,9 @@ def test_an_expired_stream_is_gone_from_the_disk_and_says_so(tmp_path, upstream)
 def test_a_reader_that_is_still_behind_when_its_stream_expires_gets_an_error(tmp_path, upstream):
     upstream.queue(Reply(body=counting(2000, "x" * 8000)))
     with Gateway(tmp_path, upstream.url, stream_retention=0.2) as gateway, started(gateway) as slow:
-        wait_until(lambda: gateway.record(slow.id)["outcome"] == "complete" and not holds(gateway, b"x" * 100))
+        wait_until(
+            lambda: gateway.record(slow.id)["outcome"] == "complete" and b"x" * 100 not in gateway.stored_bytes()
+        )
         assert slow.finish().error[0] == "expired"
 
 
@@ -139,7 +137,7 @@ def test_a_full_store_refuses_new_streams_until_old_ones_expire(tmp_path, upstre
     with gateway:
         assert finished(gateway).status == 503
     with Gateway(tmp_path, upstream.url, max_stored_size="64KB", stream_retention=0.5) as gateway:
-        wait_until(lambda: not holds(gateway, b"x" * 100))
+        wait_until(lambda: b"x" * 100 not in gateway.stored_bytes())
         upstream.queue(Reply(body=large, fault="wait"), Reply(body=large, fault="stall@3"))
         with started(gateway) as late:
             wait_until(lambda: upstream.stalled)

@@ -146,6 +146,10 @@ class Gateway:
     def database(self):
         return next(self.home.rglob("tailrace.db"))
 
+    def stored_bytes(self):
+        """All that is in SQLite's files, with the write-ahead log and what was deleted but not erased."""
+        return b"".join(file.read_bytes() for file in self.database.parent.glob("tailrace.db*"))
+
     @property
     def key(self):
         self._key = self._key or self.new_key("web-app")["key"]
