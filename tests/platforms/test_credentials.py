@@ -60,6 +60,8 @@ def hundred_at_once(gateway, tokens):
     with ThreadPoolExecutor(100) as pool:
         asked = [pool.submit(gateway.ask, stream=False) for _ in range(100)]
         wait_until(lambda: gateway.http.get("/tailrace/v1/usage", headers=gateway.headers).json()["running"] == 100)
+        # A running request asks for the token only once its row is committed, and a refusal's row is behind them all.
+        assert gateway.ask(content="no JSON").record["status"] == 400
         tokens.open.set()
     return [one.result() for one in asked]
 
