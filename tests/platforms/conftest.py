@@ -17,7 +17,7 @@ def clouds(tmp_path_factory, shared_simulator):
         at(url, "vertex", name="belgium", region="europe-west1", drop_betas={"fallback-1": "fallbacks"}),
         at(url, "foundry", name="deployed", models={"claude-sonnet-5": "team-sonnet"}, only_models="claude-sonnet-*"),
     ]
-    with cloud_gateway(tmp_path_factory.mktemp("clouds"), *upstreams, idle_timeout=2, ping_interval=0.7) as gateway:
+    with cloud_gateway(tmp_path_factory.mktemp("clouds"), *upstreams) as gateway:
         yield gateway
 
 

@@ -11,7 +11,7 @@ from botocore.eventstream import EventStreamBuffer
 
 import tailrace
 from tailrace.simulator import Reply
-from tests.support.clouds import CLOUD_KEY
+from tests.support.clouds import CLOUD_KEY, at, cloud_gateway
 from tests.support.corpus import bedrock_recordings, comparable
 from tests.support.frames import HELLO, HELLO_FRAMES, STOP, close_block, end, open_block, start, text
 from tests.support.gateway.process import OUR_PING, QUESTION, events_in
@@ -144,11 +144,15 @@ def test_a_guardrails_words_for_a_block_that_has_stopped_get_a_block_of_their_ow
     assert [block.text for block in message.content] == ["Well", "Blocked."]
 
 
-def test_its_silence_is_no_stall_and_the_caller_gets_pings(pinned, upstream):
+def test_its_silence_is_no_stall_and_the_caller_gets_pings(tmp_path, upstream):
     upstream.queue(Reply(body=HELLO, fault="stall@3"))
-    with pinned("bedrock-invoke").open(mode="off") as live:
+    with (
+        cloud_gateway(tmp_path, at(upstream.url, "bedrock-invoke"), idle_timeout=0.5, ping_interval=0.2) as gateway,
+        gateway.open(mode="off") as live,
+    ):
+        before = live.read_until(HELLO_FRAMES[2]).count(OUR_PING)
         # They outlast idle_timeout.
-        live.read_until(OUR_PING, times=4)
+        live.read_until(OUR_PING, times=before + 4)
         upstream.release()
         assert live.finish().body.replace(OUR_PING, b"") == HELLO
 

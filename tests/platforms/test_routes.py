@@ -9,7 +9,7 @@ import pytest
 import tailrace
 from tailrace.protocol.request.void_thinking import VOID_SIGNATURE
 from tailrace.simulator import Reply
-from tests.support.clouds import AWS_TOKEN, CLOUD_KEY, PLACES, at, cloud_gateway, signature_of
+from tests.support.clouds import AWS_TOKEN, CLOUD_KEY, PLACES, signature_of
 from tests.support.frames import HELLO, STOP, end, start
 from tests.support.gateway.process import QUESTION
 
@@ -165,10 +165,8 @@ def test_an_upstream_that_lacks_the_model_or_a_feature_is_skipped(pinned, fields
     assert upstreams_of(pinned("bedrock-mantle", "vertex", "foundry", "anthropic").ask(**fields)) == [chosen]
 
 
-def test_an_upstream_that_takes_no_body_so_large_is_skipped(tmp_path, upstream):
-    # The shared gateway would take the simulator's time with this body for a stall.
-    with cloud_gateway(tmp_path, *(at(upstream.url, name) for name in ("bedrock-mantle", "vertex", "foundry"))) as own:
-        assert upstreams_of(own.ask(system="x" * 21 * 2**20)) == ["vertex"]
+def test_an_upstream_that_takes_no_body_so_large_is_skipped(pinned):
+    assert upstreams_of(pinned("bedrock-mantle", "vertex", "foundry").ask(system="x" * 21 * 2**20)) == ["vertex"]
 
 
 def test_with_none_left_the_error_says_what_each_lacks(pinned, upstream):
