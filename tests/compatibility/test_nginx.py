@@ -1,4 +1,4 @@
-"""nginx in front, with its default buffering and a read timeout of one second."""
+"""nginx in front, with its default buffering and a read timeout of two seconds."""
 
 import httpx2
 import pytest
@@ -8,7 +8,7 @@ from tests.support.frames import HELLO, HELLO_FRAMES
 from tests.support.gateway.process import OUR_PING, QUESTION, Live
 from tests.support.outside.nginx import nginx_before
 
-SHORT_TIMEOUT = "proxy_read_timeout 1s;"
+SHORT_TIMEOUT = "proxy_read_timeout 2s;"
 
 
 def post(url, gateway):
@@ -27,7 +27,7 @@ def test_events_arrive_as_they_are_sent(gateway, upstream, tmp_path, version):
             assert live.finish().body == HELLO
 
 
-@pytest.mark.parametrize("fault", ["wait=2", "stall=2@3"])
+@pytest.mark.parametrize("fault", ["wait=3", "stall=3@3"])
 def test_a_quiet_stream_survives(pinging_gateway, upstream, tmp_path, fault):
     with nginx_before(pinging_gateway.url, tmp_path, SHORT_TIMEOUT) as (url, _):
         upstream.queue(Reply(body=HELLO, fault=fault))

@@ -19,7 +19,7 @@ from tests.support.frames import HELLO_CUT, STOP, close_block, end
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.process import QUESTION, Gateway
 from tests.support.outside.forward_proxy import PASSWORD, USER, Tinyproxy, tls_before
-from tests.support.programs import run_tailrace, wait_until
+from tests.support.programs import frozen, run_tailrace, wait_until
 from tests.support.sockets import refusing_port, server_that_says, serving_in_thread
 
 AUTHORITY = trustme.CA()
@@ -65,8 +65,10 @@ def test_a_stream_that_the_upstream_or_the_proxy_cuts_is_recovered(tmp_path, ups
         upstream.queue(Reply(text=WORDS, fault="stall@5"), Reply(text=WORDS))
         with gateway.open() as live:
             live.read_until(b"text_delta")
-            proxy.__exit__()
-            proxy.__enter__()
+            # Otherwise its retries could run out before the proxy is back.
+            with frozen(gateway.process):
+                proxy.__exit__()
+                proxy.__enter__()
             by_the_proxy = live.finish()
 
         for answer in (by_the_upstream, by_the_proxy):

@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import signal
 import sys
 import time
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests import PROJECT
@@ -33,6 +36,23 @@ def find_program(name):
 
 def require_program(name):
     return find_program(name) or pytest.skip(f"{name} is not installed")
+
+
+@contextmanager
+def frozen(process):
+    """Pauses a process and its children."""
+    processes = [parent := psutil.Process(process.pid), *parent.children()]
+
+    def send(number):
+        for one in processes:
+            with suppress(psutil.NoSuchProcess):
+                one.send_signal(number)
+
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)
 
 
 def wait_until(condition, seconds=20):

@@ -3,7 +3,7 @@
 import socket
 import ssl
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -53,7 +53,8 @@ def server_that_says(*steps):
 
     def answer():
         connection, _ = listener.accept()
-        with connection:
+        # A client that leaves with bytes unread resets the connection.
+        with connection, suppress(ConnectionError):
             connection.recv(65536)
             for step in steps:
                 connection.sendall(step) if isinstance(step, bytes) else step.wait(30)
