@@ -13,7 +13,7 @@ import pytest
 from tailrace.gateway.http.json_values import has_more_values
 from tailrace.simulator import Reply
 from tests.gateway.http.capped import MEGABYTE, answer_on, capped
-from tests.gateway.http.excesses import CHUNKED, GZIP, SIZES, STREAMED, WAITS, with_field
+from tests.gateway.http.excesses import CHUNKED, GZIP, SIZES, STREAMED, WAITS, bomb, with_field
 from tests.support.frames import HELLO, HELLO_CUT
 from tests.support.gateway.resumable import counting
 
@@ -23,11 +23,18 @@ NEIGHBOURS = counting(8)
 UPGRADE = {"connection": "upgrade", "upgrade": "h2c"}
 
 
-@pytest.fixture(scope="module")
-def scene(tmp_path_factory):
-    sizes = {"max_body_size": 8 * MEGABYTE, "max_event_size": 2 * MEGABYTE}
-    with capped(tmp_path_factory.mktemp("capped"), 192 * MEGABYTE, caller_timeout=1, **sizes) as running:
-        yield running
+def shared_scene(caller_timeout):
+    settings = {"max_body_size": 8 * MEGABYTE, "max_event_size": 2 * MEGABYTE, "caller_timeout": caller_timeout}
+
+    @pytest.fixture(scope="module")
+    def fixture(tmp_path_factory):
+        with capped(tmp_path_factory.mktemp("capped"), 192 * MEGABYTE, **settings) as running:
+            yield running
+
+    return fixture
+
+
+scene, impatient = shared_scene(caller_timeout=300), shared_scene(caller_timeout=1)
 
 
 @contextmanager
@@ -51,27 +58,27 @@ def test_what_is_too_large_gets_a_clear_answer(scene, name):
     assert as_expected(SIZES[name], answer), answer
 
 
-def test_whoever_keeps_the_gateway_waiting_is_let_go_but_a_connection_between_requests_is_kept(scene):
+def test_whoever_keeps_the_gateway_waiting_is_let_go_but_a_connection_between_requests_is_kept(impatient):
     request = b"GET /v1/models HTTP/1.1\r\nhost: localhost\r\n\r\n"
-    with beside_a_stream(scene), scene.connect() as idle, ThreadPoolExecutor(len(WAITS)) as threads:
+    with beside_a_stream(impatient), impatient.connect() as idle, ThreadPoolExecutor(len(WAITS)) as threads:
         idle.sendall(request)
         assert answer_on(idle)[0] == 401
-        answers = {name: threads.submit(excess.prepare(scene)) for name, excess in WAITS.items()}
+        answers = {name: threads.submit(excess.prepare(impatient)) for name, excess in WAITS.items()}
         assert {name: got.result() for name, got in answers.items() if not as_expected(WAITS[name], got.result())} == {}
         assert select.select([idle], [], [], 0)[0] == []
 
 
 @pytest.mark.parametrize(("fields", "status"), [({"x-api-key": "wrong"}, 401), ({"expect": "something else"}, 417)])
-def test_a_body_that_ends_after_its_refusal_is_not_taken_for_the_next_requests_headers(scene, fields, status):
-    with scene.connect() as idle:
-        idle.sendall(scene.head({"content-length": 2} | fields))
+def test_a_body_that_ends_after_its_refusal_is_not_taken_for_the_next_requests_headers(impatient, fields, status):
+    with impatient.connect() as idle:
+        idle.sendall(impatient.head({"content-length": 2} | fields))
         refusal = HTTPResponse(idle)
         refusal.begin()
         assert refusal.read()
         assert refusal.status == status
         idle.sendall(b"{}")
         for _ in range(2):
-            with scene.connect() as silent:
+            with impatient.connect() as silent:
                 assert answer_on(silent)[0] == 408
         assert select.select([idle], [], [], 0)[0] == []
 
@@ -148,8 +155,9 @@ def test_bytes_after_a_compressed_body_are_refused(scene):
 
 
 def test_an_upstream_with_megabytes_ready_does_not_keep_other_requests_waiting(scene):
-    comments = b":%s\n\n" % (b"x" * 100) * 160_000
-    scene.upstream_will_send(gzip.compress(HELLO_CUT + comments), encoding="gzip")
+    # These come in one read and take many seconds to parse, which the test does not wait for.
+    comments = bomb(b": idle\n\n", megabytes=32)
+    scene.upstream_will_send(gzip.compress(HELLO_CUT) + comments, encoding="gzip")
     with scene.seat.open(mode="off") as live:
         assert scene.seat.get(f"requests/{live.id}")["outcome"] == "running"
 

@@ -46,7 +46,7 @@ def save_certificate(folder, authority=AUTHORITY):
 def secure(tmp_path_factory, shared_simulator):
     save_certificate(home := tmp_path_factory.mktemp("https"))
     with Gateway(
-        home, shared_simulator.url, tls_cert="cert.pem", tls_key="key.pem", caller_timeout=1, max_connections=40
+        home, shared_simulator.url, tls_cert="cert.pem", tls_key="key.pem", caller_timeout=2, max_connections=40
     ) as running:
         running.http.close()
         running.http = httpx2.Client(base_url=running.url, verify=trusting(AUTHORITY), trust_env=False, timeout=30)
@@ -79,7 +79,7 @@ def test_a_caller_that_stops_reading_is_dropped(secure, upstream):
         (error,) = wait_until(
             lambda: [one["error"] for one in secure.records() if one["seat"] == seat.name and one["error"]]
         )
-    assert "took no data for 1 s" in error["message"]
+    assert "took no data for 2 s" in error["message"]
 
 
 def test_a_replaced_certificate_serves_new_connections_and_leaves_open_ones(tmp_path):

@@ -157,12 +157,14 @@ def test_a_resend_without_streaming_is_a_record_of_its_own(gateway, upstream):
 
 def test_an_unreachable_upstream_is_a_502_and_one_line_in_the_log(tmp_path):
     with refusing_port() as port, Gateway(tmp_path, f"http://127.0.0.1:{port}", recovery="off") as gateway:
-        before = gateway.key and gateway.log
+        # It answers only once it has logged all that it says at its start.
+        gateway.http.get("/healthz")
+        before = gateway.log
         answer = gateway.ask()
         message = 'The upstream "anthropic" cannot be reached: connection refused.'
         assert (answer.status, answer.error, answer.ending) == (502, ("api_error", message), ("failed", "unreachable"))
         assert (answer.record["usage"], answer.record["estimated"]) == (NOTHING, False)
-        (line,) = [line for line in gateway.log.removeprefix(before).splitlines() if "no keys" not in line]
+        (line,) = gateway.log.removeprefix(before).splitlines()
         assert line.endswith(f"{answer.record['id']}: api_error: {message}")
         assert gateway.ask("/v1/models", method="GET").error == ("api_error", message)
 

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tailrace.simulator import Reply, Simulator
+from tests.conftest import shared_gateway
 from tests.support.frames import HELLO, STOP, close_block, end, open_block, start, text
 from tests.support.gateway.process import QUESTION, Gateway
 from tests.support.programs import TAILRACE, wait_until
@@ -17,6 +18,8 @@ from tests.support.sockets import post_by_hand
 
 STREAMED = json.dumps(QUESTION | {"stream": True}).encode()
 MEGABYTE = 1024 * 1024
+
+dropping_gateway = shared_gateway(caller_timeout=1)
 
 
 def long_stream(megabytes):
@@ -35,7 +38,7 @@ def wait_until_held_back(received):
 def test_a_slow_reader_holds_back_its_upstream_and_neither_clock_runs_meanwhile(tmp_path, upstream):
     stream = long_stream(64)
     # On a busy machine the simulator needs over a second to split this stream, before its first byte.
-    with Gateway(tmp_path, upstream.url, idle_timeout=3, progress_timeout=3, recovery="off") as gateway:
+    with Gateway(tmp_path, upstream.url, idle_timeout=5, progress_timeout=5, recovery="off") as gateway:
         gateway.ask()
         process = psutil.Process(gateway.process.pid)
         memory = process.memory_info().rss
@@ -49,11 +52,11 @@ def test_a_slow_reader_holds_back_its_upstream_and_neither_clock_runs_meanwhile(
             assert slow.finish().body == stream
 
 
-def test_a_reader_that_reads_nothing_is_dropped(impatient_gateway, upstream):
+def test_a_reader_that_reads_nothing_is_dropped(dropping_gateway, upstream):
     upstream.queue(Reply(body=long_stream(32)))
-    with post_by_hand(impatient_gateway.url, impatient_gateway.headers, STREAMED):
+    with post_by_hand(dropping_gateway.url, dropping_gateway.headers, STREAMED):
         assert wait_until(lambda: upstream.received)[0].finished.wait(30)
-        record = newest_settled_record(impatient_gateway)
+        record = newest_settled_record(dropping_gateway)
     assert (record["outcome"], record["error"]["message"]) == (
         "abandoned",
         "The caller's connection took no data for 1 s (caller_timeout).",
@@ -105,8 +108,8 @@ def test_time_in_hidden_thinking_counts_as_output_up_to_max_tokens(gateway, upst
     assert gateway.record(live.id)["usage"]["output_tokens"] == 11
 
 
-def test_an_upload_that_stops_is_a_408(impatient_gateway, upstream):
-    with post_by_hand(impatient_gateway.url, impatient_gateway.headers | {"content-length": 99}, b"{") as connection:
+def test_an_upload_that_stops_is_a_408(dropping_gateway, upstream):
+    with post_by_hand(dropping_gateway.url, dropping_gateway.headers | {"content-length": 99}, b"{") as connection:
         response = http.client.HTTPResponse(connection)
         response.begin()
         assert (response.status, json.load(response)["error"]["type"]) == (408, "timeout_error")

@@ -45,7 +45,7 @@ def test_an_early_failure_is_retried_unseen(gateway, upstream, fault, ending, st
 
 def test_auto_is_the_default_and_a_stall_is_recovered_too(tmp_path, upstream):
     upstream.queue(Reply(text=STORY, fault="stall@6"), Reply(text=STORY))
-    with Gateway(tmp_path, upstream.url, idle_timeout=1) as gateway:
+    with Gateway(tmp_path, upstream.url, idle_timeout=2) as gateway:
         answer = gateway.ask(model=PREFILL_MODEL)
     assert (tailrace.assemble([answer.body]).text, answer.record["recovery"]) == (STORY, "auto")
     assert story_of(answer) == [("first", "stall"), ("prefill", "complete")]

@@ -34,9 +34,9 @@ def test_a_well_formed_recording_is_relayed_byte_for_byte_and_is_billed_as_repor
 
 
 @pytest.mark.parametrize("recording", recordings(lambda found: "done_sentinel" in found.features))
-def test_a_recording_with_a_foreign_trailer_loses_only_that(gateway, upstream, recording):
+def test_a_recording_with_a_foreign_trailer_loses_only_that(lingering_gateway, upstream, recording):
     upstream.queue(Reply(body=recording.stream))
-    answer = gateway.ask()
+    answer = lingering_gateway.ask()
     assert answer.body + b"event: data\ndata: [DONE]\n\n" == recording.stream
     assert (answer.record["repairs"], answer.record["usage"]) == (["trailer"], billed(recording.expected["usage"]))
 
@@ -71,9 +71,9 @@ WELL_FORMED = {
 @pytest.mark.parametrize("stream", WELL_FORMED.values(), ids=WELL_FORMED)
 @pytest.mark.parametrize("chunks", ["", "chunks=1"])
 @pytest.mark.parametrize("mode", MODES)
-def test_whatever_the_format_allows_is_relayed_unchanged(gateway, upstream, stream, chunks, mode):
+def test_whatever_the_format_allows_is_relayed_unchanged(lingering_gateway, upstream, stream, chunks, mode):
     upstream.queue(Reply(body=stream, fault=chunks))
-    answer = gateway.ask(mode=mode)
+    answer = lingering_gateway.ask(mode=mode)
     assert (answer.body, answer.record["outcome"], answer.record["repairs"]) == (stream, "complete", [])
 
 

@@ -23,9 +23,9 @@ DIALECTS = {
 
 @pytest.mark.parametrize("repair", DIALECTS)
 @pytest.mark.parametrize("chunks", ["", "chunks=5"])
-def test_a_dialect_becomes_the_standard_stream(gateway, upstream, repair, chunks):
+def test_a_dialect_becomes_the_standard_stream(lingering_gateway, upstream, repair, chunks):
     upstream.queue(Reply(body=DIALECTS[repair], fault=chunks))
-    answer = gateway.ask()
+    answer = lingering_gateway.ask()
     assert (answer.body, answer.record["repairs"], answer.record["outcome"]) == (HELLO, [repair], "complete")
     assert (answer.record["usage"]["input_tokens"], answer.record["usage"]["output_tokens"]) == (12, 5)
 

@@ -15,6 +15,8 @@ import pytest
 import tailrace
 from tailrace.simulator import Reply, Simulator
 from tests.support.frames import HELLO, HELLO_CUT
+from tests.support.gateway.admin import Admin
+from tests.support.gateway.budgets import metric
 from tests.support.gateway.process import QUESTION, Gateway, database_locked, events_in
 from tests.support.gateway.resumable import (
     RESUMABLE,
@@ -72,7 +74,7 @@ def test_a_second_process_leaves_a_running_stream_alone_until_its_gateway_dies(t
     upstream.queue(STALLING)
     with Gateway(tmp_path, upstream.url, recovery="safe") as first, started(first) as live:
         live.read_until(b"Hello, ")
-        with Gateway(tmp_path / "second", upstream.url, data_dir=first.database.parent, stream_retention=4) as second:
+        with Gateway(tmp_path / "second", upstream.url, data_dir=first.database.parent) as second:
             second.share_key_of(first)
             with following(second, live.id) as there:
                 there.read_until(b"Hello, ")
@@ -87,20 +89,25 @@ def test_a_second_process_leaves_a_running_stream_alone_until_its_gateway_dies(t
 
 
 def test_an_expired_stream_is_gone_from_the_disk_and_says_so(tmp_path, upstream):
+    def age_ended_streams(by):
+        with closing(sqlite3.connect(gateway.database)) as database, database:
+            database.execute("UPDATE streams SET ended_at = datetime(ended_at, ?)", [f"-{by}"])
+
     upstream.queue(STALLING, Reply(body=counting(300, "a secret")))
-    with Gateway(tmp_path, upstream.url, stream_retention=1) as gateway, started(gateway) as running:
+    with Gateway(tmp_path, upstream.url, stream_retention=6) as gateway, started(gateway) as running:
+        running.read_until(b"Hello, ")
         stream_id = finished(gateway, ONCE).record["id"]
         assert b"a secret" in gateway.stored_bytes()
+        age_ended_streams("6 seconds")
         wait_until(lambda: b"a secret" not in gateway.stored_bytes())
-        said = "That stream has expired: this gateway keeps one for 1 s."
+        said = "That stream has expired: this gateway keeps one for 6 s."
         assert {refusal(read(gateway, stream_id, after)) for after in (0, 305)} == {(410, said)}
         assert (finished(gateway, ONCE).error, len(upstream.received)) == (("expired", said), 2)
         assert read(gateway, stream_id, key=gateway.new_key("stranger")["key"]).status_code == 404
         assert cancel(gateway, stream_id).json()["outcome"] == "complete"
         upstream.release()
         assert running.finish().body == read(gateway, running.id).content == numbered(HELLO)
-        with closing(sqlite3.connect(gateway.database)) as database, database:
-            database.execute("UPDATE streams SET ended_at = datetime(ended_at, '-25 hours')")
+        age_ended_streams("25 hours")
         assert finished(gateway, ONCE).record["id"] != stream_id
 
 
@@ -138,7 +145,11 @@ def test_a_full_store_refuses_new_streams_until_old_ones_expire(tmp_path, upstre
         assert finished(gateway).status == 503
     with Gateway(tmp_path, upstream.url, max_stored_size="64KB", stream_retention=0.5) as gateway:
         wait_until(lambda: b"x" * 100 not in gateway.stored_bytes())
-        upstream.queue(Reply(body=large, fault="wait"), Reply(body=large, fault="stall@3"))
+        # The room is counted again only after that.
+        admin = Admin(gateway)
+        wait_until(lambda: metric(admin, gateway, "capacity_used", cap="stored_streams") == 0)
+        # The second never ends, or it could expire and make room for the first.
+        upstream.queue(Reply(body=large, fault="wait"), Reply(body=large, fault="stall@3,stall@4"))
         with started(gateway) as late:
             wait_until(lambda: upstream.stalled)
             with started(gateway) as early:
@@ -150,6 +161,7 @@ def test_a_full_store_refuses_new_streams_until_old_ones_expire(tmp_path, upstre
 def test_a_stream_that_nobody_reads_is_given_up(tmp_path, upstream):
     upstream.queue(STALLING, STALLING)
     with Gateway(tmp_path, upstream.url, unread_timeout=0.5) as gateway, started(gateway) as watched:
+        watched.read_until(b"Hello, ")
         with started(gateway) as left:
             left.read_until(b"Hello, ")
         assert (upstream.received[1].finished.wait(20), upstream.received[1].disconnected) == (True, True)
@@ -159,11 +171,16 @@ def test_a_stream_that_nobody_reads_is_given_up(tmp_path, upstream):
         assert [gateway.record(live.id)["outcome"] for live in (watched, left)] == ["running", "abandoned"]
 
 
-def test_a_reader_that_reads_nothing_is_dropped_and_the_stream_is_not(impatient_gateway, upstream):
+def test_a_reader_that_reads_nothing_is_dropped_and_the_stream_is_not(tmp_path, upstream):
     upstream.queue(Reply(body=(stream := counting(2000, "x" * 8000))))
-    with started(impatient_gateway) as stuck:
-        wait_until(lambda: not connected(impatient_gateway, stuck))
-    assert read(impatient_gateway, stuck.id).content == numbered(stream)
+    (settings := tmp_path / "tailrace.toml").write_text("caller_timeout = 1")
+    with Gateway(tmp_path, upstream.url) as gateway:
+        with started(gateway) as stuck:
+            wait_until(lambda: not connected(gateway, stuck))
+        # On a busy machine, the next reader too can take nothing for a second.
+        settings.write_text("caller_timeout = 300")
+        assert Admin(gateway).call("POST", "reload")["changed"] == ["caller_timeout"]
+        assert read(gateway, stuck.id).content == numbered(stream)
 
 
 def connected(gateway, live):
@@ -183,7 +200,7 @@ def test_a_hold_ends_with_no_reader(tmp_path, upstream):
 
 def test_readers_get_nothing_that_is_not_stored_and_an_error_if_that_lasts(tmp_path, upstream):
     upstream.queue(Reply(body=HELLO, fault="stall@3,stall@4"))
-    with Gateway(tmp_path, upstream.url, lease_timeout=1) as gateway, started(gateway) as live:
+    with Gateway(tmp_path, upstream.url, lease_timeout=2) as gateway, started(gateway) as live:
         live.read_until(b"Hello, ")
         with database_locked(gateway):
             upstream.release()
@@ -228,7 +245,7 @@ def test_a_mistake_of_ours_in_opening_a_stream_settles_its_record(tmp_path, upst
     )
     with Gateway(tmp_path, upstream.url, command=[sys.executable, "-c", broken]) as gateway:
         assert finished(gateway).status == 500
-        assert [(record["outcome"], record["status"]) for record in gateway.records()] == [("failed", 500)]
+        wait_until(lambda: [(record["outcome"], record["status"]) for record in gateway.records()] == [("failed", 500)])
         assert "AttributeError" in gateway.log
         (tmp_path / "stderr").write_text("")
 

@@ -124,8 +124,8 @@ def test_an_idle_connection_that_gets_stray_bytes_or_is_closed_is_not_used_again
 
 
 def test_only_an_idle_connection_expires_and_no_time_limit_cuts_a_slow_answer(run, monkeypatch):
-    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.6)
-    monkeypatch.setattr(connector, "CONNECT_TIMEOUT", 0.5)
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 2.1)
+    monkeypatch.setattr(connector, "CONNECT_TIMEOUT", 2)
 
     async def test():
         async with upstream() as slow, upstream() as other:
@@ -222,7 +222,7 @@ def test_an_address_that_fails_at_tls_does_not_hide_a_healthy_one(run, dns, cert
 
 
 def test_behind_a_proxy_only_its_name_is_looked_up_and_a_silence_is_put_down_to_it(run, dns, monkeypatch):
-    monkeypatch.setattr(connector, "CONNECT_TIMEOUT", 0.5)
+    monkeypatch.setattr(connector, "CONNECT_TIMEOUT", 2)
 
     async def test():
         dns.install()
@@ -235,7 +235,7 @@ def test_behind_a_proxy_only_its_name_is_looked_up_and_a_silence_is_put_down_to_
                 failures.append((raised.value.hop, str(raised.value)))
         assert failures == [
             ("dns", "at its proxy, the host name is not known"),
-            ("proxy-tunnel", "at its proxy, no connection after 0.5 s"),
+            ("proxy-tunnel", "at its proxy, no connection after 2 s"),
         ]
         assert dns.lookups == ["proxy.test"] * 2
         assert proxy.heads[0].startswith(b"CONNECT api.test:443 HTTP/1.1\r\nHost: api.test:443\r\n")

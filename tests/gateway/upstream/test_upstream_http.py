@@ -6,6 +6,7 @@ import json
 import queue
 import ssl
 import sys
+import threading
 import zlib
 from contextlib import asynccontextmanager, closing
 from http.server import BaseHTTPRequestHandler
@@ -44,12 +45,14 @@ class Scripted(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.server.requests.append((self.client_address, self.rfile.read(int(self.headers["content-length"]))))
-        self.server.handler, self.close_connection = self, False
-        while isinstance(step := self.server.steps.get(timeout=30), bytes):
-            try:
-                self.wfile.write(step)
-            except OSError:
-                self.close_connection = True
+        # The last request may have been answered before its handler has taken the step that ends it.
+        with self.server.taking_steps:
+            self.server.handler, self.close_connection = self, False
+            while isinstance(step := self.server.steps.get(timeout=30), bytes):
+                try:
+                    self.wfile.write(step)
+                except OSError:
+                    self.close_connection = True
         self.close_connection |= step == CLOSE
 
 
@@ -71,7 +74,7 @@ def path(request, tmp_path_factory):
     home, authority = tmp_path_factory.mktemp("http"), trustme.CA()
     authority.cert_pem.write_to_path(home / "ca.pem")
     with serving_in_thread(Scripted, authority if request.param == "https" else None) as server:
-        server.steps, server.requests = queue.Queue(), []
+        server.steps, server.taking_steps, server.requests = queue.Queue(), threading.Lock(), []
         variables = {"SSL_CERT_FILE": str(home / "ca.pem")}
         with Gateway(home, server.url, variables=variables, recovery="off") as gateway:
             yield Path(server, gateway)
