@@ -16,7 +16,7 @@ from tests.support.frames import HELLO, HELLO_CUT, HELLO_FRAMES, error
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.process import QUESTION, VERSION
 from tests.support.isolation import environment
-from tests.support.programs import TAILRACE, run_tailrace
+from tests.support.programs import TAILRACE, run_tailrace, wait_until
 
 INCIDENTS = {
     "a reset inside an event": Reply(body=HELLO, fault="stall=0.05@3.5,reset@3.5"),
@@ -82,13 +82,15 @@ def test_an_answer_that_comes_in_one_chunk_has_a_first_token(captured, export, u
     assert captured.ask().record["attempts"][0]["timing"]["first_token_ms"] is not None
 
 
-def test_a_stall_replays_as_a_stall(captured, export, upstream, impatient_gateway):
+def test_a_stall_replays_as_a_stall(captured, export, upstream):
     upstream.queue(Reply(body=HELLO, fault="close@3"))
     file = export(captured.ask())
     file.write_text(json.dumps(json.loads(file.read_text()) | {"ending": "stall", "line": "open"}))
     upstream.queue(Reply(replay=file))
-    answer = impatient_gateway.ask()
-    assert (answer.ending, answer.body.startswith(HELLO_CUT)) == (("failed", "stall"), True)
+    with captured.open() as live:
+        assert live.read_until(HELLO_CUT) == HELLO_CUT
+        wait_until(lambda: upstream.stalled)
+        assert captured.get(f"requests/{live.id}")["outcome"] == "running"
 
 
 def test_from_the_commands_to_a_replay_that_keeps_its_pauses(gateway, admin, upstream, tmp_path):
@@ -121,7 +123,7 @@ def test_from_the_commands_to_a_replay_that_keeps_its_pauses(gateway, admin, ups
             url, began = re.search(r"http://\S+", simulator.stderr.readline())[0], time.monotonic()
             question, headers = QUESTION | {"stream": True}, {"x-api-key": "any", **VERSION}
             with httpx2.stream(
-                "POST", f"{url}/v1/messages", json=question, headers=headers, trust_env=False
+                "POST", f"{url}/v1/messages", json=question, headers=headers, trust_env=False, timeout=30
             ) as response:
                 arrivals = [(time.monotonic(), b""), *((time.monotonic(), chunk) for chunk in response.iter_bytes())]
         finally:

@@ -1,4 +1,7 @@
 import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 from tailrace.simulator import Reply
 from tests.support.frames import HELLO, HELLO_CUT, error, text
@@ -52,11 +55,12 @@ def test_captures_are_capped_and_expire_and_leave_nothing_on_disk(tmp_path, upst
 
     with Gateway(tmp_path, upstream.url, capture_retention=0.5) as gateway:
         upstream.queue(Reply(text="Unmistakable"))
-        assert b"Unmistakable" in (answer := gateway.ask(headers=key)).body
-
-        def on_disk():
-            return any(b"Unmistakable" in file.read_bytes() for file in gateway.database.parent.iterdir())
-
-        assert on_disk()
-        wait_until(lambda: not on_disk())
-        assert Admin(gateway).send("GET", f"captures/{answer.record['id']}").status_code == 404
+        # A reader keeps the gateway from emptying its log, however soon the capture expires.
+        with closing(sqlite3.connect(gateway.database)) as reader:
+            reader.executescript("BEGIN; SELECT count(*) FROM seats")
+            answer = gateway.ask(headers=key)
+            assert b"Unmistakable" in answer.body
+            assert b"Unmistakable" in Path(f"{gateway.database}-wal").read_bytes()
+        admin = Admin(gateway)
+        wait_until(lambda: admin.send("GET", f"captures/{answer.record['id']}").status_code == 404)
+        wait_until(lambda: not any(b"Unmistakable" in file.read_bytes() for file in gateway.database.parent.iterdir()))

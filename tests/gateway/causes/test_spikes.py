@@ -13,6 +13,7 @@ from tailrace.gateway.store.tables import totals
 from tests.gateway.causes.support import SONNET, move_back, send, using
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.cluster import nodes
+from tests.support.gateway.history import tailrace_at
 from tests.support.gateway.webhook import Hook
 from tests.support.programs import wait_until
 from tests.support.sockets import serving_in_thread
@@ -49,7 +50,7 @@ def test_the_rule(request, tmp_path, database):
         }
 
 
-def test_a_spike_is_told_once_across_nodes_with_its_cause(tmp_path, upstream):
+def test_a_spike_is_told_once_across_nodes_with_its_cause(tmp_path, upstream, time_machine):
     def seat_with_five_days(name):
         seat = admin.seat(name)
         for days in range(1, 6):
@@ -60,9 +61,11 @@ def test_a_spike_is_told_once_across_nodes_with_its_cause(tmp_path, upstream):
         upstream.queue(using(fresh=1_000_000, read=0))
         node.ask(headers={"x-api-key": seat.key})
 
+    time_machine.move_to(noon := MONDAY.replace(hour=12).timestamp())
+    options = {"command": tailrace_at(noon), "spike_floor_usd": "$1.50"}
     with serving_in_thread(Hook) as hook:
         hook.status, hook.taken = 204, []
-        with nodes(tmp_path, upstream.url, budget_webhook=hook.url, spike_floor_usd="$1.50") as (first, second):
+        with nodes(tmp_path, upstream.url, budget_webhook=hook.url, **options) as (first, second):
             admin = Admin(first)
             seat, later = seat_with_five_days("<!channel>"), seat_with_five_days("later")
             miss_the_cache(seat, first)
@@ -80,10 +83,10 @@ def test_a_spike_is_told_once_across_nodes_with_its_cause(tmp_path, upstream):
         "type": "spending_spike",
         "seat": "<!channel>",
         "team": None,
-        "day": f"{datetime.now(UTC):%Y-%m-%d}",
+        "day": "2026-03-02",
         "spent_usd": "2.001",
         "usual_usd": "0.201",
-        "usual_day": f"{datetime.now(UTC) - timedelta(3):%Y-%m-%d}",
+        "usual_day": "2026-02-27",
         "cause": "cache",
         "cause_usd": "1.8",
         "cache_miss": None,

@@ -29,8 +29,8 @@ def stored_outcomes(gateway):
 
 def test_the_record_of_a_complete_request(gateway, upstream):
     upstream.queue(Reply(body=HELLO, headers={"request-id": "req_1"}))
-    before = datetime.now(UTC)
-    answer = gateway.ask(model="claude-sonnet-latest")
+    key, before = gateway.new_key("web-app"), datetime.now(UTC)
+    answer = gateway.ask(model="claude-sonnet-latest", headers={"x-api-key": key["key"]})
     usage = {"input_tokens": 12, "output_tokens": 5, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0}
     exact = {"model": "claude-sonnet-5", "estimated": False, "fallback_rate": False}
     assert answer.record == {
@@ -43,7 +43,7 @@ def test_the_record_of_a_complete_request(gateway, upstream):
         "id": answer.headers["tailrace-request-id"],
         "created_at": ANY,
         "seat": "web-app",
-        "key_id": json.loads(gateway.run("keys", "list", "--seat", "web-app", "--json"))[0]["id"],
+        "key_id": key["id"],
         "session_id": None,
         "requested_model": "claude-sonnet-latest",
         "model": "claude-sonnet-5",
@@ -191,10 +191,15 @@ def test_only_a_dead_gateways_requests_are_interrupted_and_no_restart_is_needed(
                 assert [record["outcome"] for record in first.records()] == ["running", "running"]
                 second.process.kill()
                 second.process.wait()
+            # While the first gateway tries the dead one's lock, a command takes the dead one for alive.
+            wait_until(lambda: first.records()[0]["outcome"] != "running")
             assert [(record["outcome"], record["id"] == on_first.id) for record in first.records()] == [
                 ("interrupted", False),
                 ("running", True),
             ]
+            first.process.kill()
+            first.process.wait()
+            assert [record["outcome"] for record in first.records()] == ["interrupted"] * 2
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])

@@ -11,12 +11,16 @@ from decimal import Decimal
 import pytest
 from filelock import FileLock
 
+from tests.support import forks
 from tests.support.gateway.admin import Admin
-from tests.support.gateway.history import COSTS, COUNTS, insert, keys_in, made_up
+from tests.support.gateway.history import COSTS, COUNTS, insert, keys_in, made_up, tailrace_at
 from tests.support.gateway.process import Gateway
-from tests.support.programs import run_tailrace, wait_until
+from tests.support.isolation import environment
+from tests.support.programs import wait_until
 
 START, DAYS, RECORDS = datetime(2025, 2, 25, tzinfo=UTC), 10, 2500
+# Its week began the year before.
+FRIDAY = datetime(2026, 1, 2, tzinfo=UTC)
 GROUPS = {
     "seat": lambda row: f"seat {row['seat_id']}",
     "key": lambda row: row["key_id"],
@@ -24,6 +28,10 @@ GROUPS = {
     "day": lambda row: row["created_at"][:10],
     "session": lambda row: (row["session_id"], f"seat {row['seat_id']}"),
 }
+
+
+def at_noon(day):
+    return tailrace_at(day.replace(hour=12).timestamp())
 
 
 def summed(rows):
@@ -63,7 +71,7 @@ def reported(rows, by):
 def history(tmp_path_factory, shared_simulator):
     """The first records are in the totals. The last seem to be running on a live gateway, and so are not."""
     with (
-        Gateway(tmp_path_factory.mktemp("history"), shared_simulator.url) as gateway,
+        Gateway(tmp_path_factory.mktemp("history"), shared_simulator.url, command=at_noon(FRIDAY)) as gateway,
         FileLock(gateway.database.parent / "node-1.lock"),
     ):
         admin = Admin(gateway)
@@ -111,19 +119,11 @@ def test_a_day_or_a_month_is_included_at_either_end(history, query, days):
 def test_a_named_period_and_an_age_are_counted_from_now(history):
     def period(words):
         report = history[0].get("usage", since=words, until=words)
-        return datetime.fromisoformat(report["since"]), datetime.fromisoformat(report["until"])
+        return [report[end].removesuffix("T00:00:00Z") for end in ("since", "until")]
 
-    today, day = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0), timedelta(days=1)
-    first, monday = today.replace(day=1), today - today.weekday() * day
-    assert [period("Yesterday"), period("today")] == [(today - day, today), (today, today + day)]
-    assert [period("last month"), period("this week")] == [
-        ((first - day).replace(day=1), first),
-        (monday, monday + 7 * day),
-    ]
-    assert (datetime.now(UTC) - datetime.fromisoformat(history[0].get("usage", since="2 months")["since"])).days in (
-        59,
-        60,
-    )
+    assert [period("Yesterday"), period("today")] == [["2026-01-01", "2026-01-02"], ["2026-01-02", "2026-01-03"]]
+    assert [period("last month"), period("this week")] == [["2025-12-01", "2026-01-01"], ["2025-12-29", "2026-01-05"]]
+    assert history[0].get("usage", since="2 months")["since"].startswith("2025-11-03T12:")
 
 
 def test_one_seats_report_and_records_hold_nothing_of_the_others(history):
@@ -137,11 +137,11 @@ def test_one_seats_report_and_records_hold_nothing_of_the_others(history):
 
 def test_pruning_changes_no_total_and_no_budget(tmp_path):
     def run(*arguments):
-        return run_tailrace(*arguments, home=tmp_path)
+        return forks.run([*at_noon(today), *arguments], cwd=tmp_path, env=environment(tmp_path))
 
+    # The month that a budget counts begins among the days that are pruned.
+    start, today = START, START + timedelta(days=DAYS)
     run("keys", "create", "--seat", "seat 1")
-    today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    start = today - timedelta(days=DAYS)
     with closing(sqlite3.connect(next(tmp_path.rglob("tailrace.db")))) as database:
         insert(database, rows := list(made_up(RECORDS, keys_in(database), start, DAYS)))
     seats = run("seats", "list", "--json").stdout

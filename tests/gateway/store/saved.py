@@ -2,15 +2,13 @@
 
 import json
 import sqlite3
-import sys
 from contextlib import closing
 
 from tests.fixtures import FOLDER
+from tests.support.gateway.history import tailrace_at
 from tests.support.gateway.process import Gateway
 
 DATABASES = FOLDER / "databases"
-
-_AT_THAT_TIME = "import time_machine; time_machine.travel({!r}).start(); from tailrace.cli import main; main()"
 
 
 def said_by(revision):
@@ -26,7 +24,7 @@ def restore(dump, folder):
 
 def gateway_at(timestamp, home, upstream_url, **variables):
     """Its clock starts at that time, so that no token, stream, capture or budget's period has run out since."""
-    command = [sys.executable, "-c", _AT_THAT_TIME.format(timestamp)]
+    command = tailrace_at(timestamp)
     return Gateway(home, upstream_url, command=command, variables=variables, data_dir=home / "data", retry_delay=0.001)
 
 

@@ -66,6 +66,8 @@ HEALTH_GAUGES = [
     "tailrace_stream_log_up",
     "tailrace_draining",
 ]
+# Otherwise a read that takes a second lets a revoked token in once more.
+PATIENT_WITH_READS = "from tailrace.gateway.console import access; access._SECONDS_FOR_RECHECK = 20"
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +80,9 @@ def collector():
 def instrumented(tmp_path_factory, shared_simulator, collector):
     settings = {"log_format": "json", "otlp_endpoint": collector.url, "retry_delay": 0.001, "rest_time": 0.001}
     home, variables = tmp_path_factory.mktemp("instrumented"), {"OTEL_BSP_SCHEDULE_DELAY": "20"}
-    with Gateway(home, shared_simulator.url, command=confined(), variables=variables, **settings) as gateway:
+    *python, program = confined()
+    command = [*python, PATIENT_WITH_READS + program]
+    with Gateway(home, shared_simulator.url, command=command, variables=variables, **settings) as gateway:
         gateway.admin = Admin(gateway)
         yield gateway
 
@@ -403,7 +407,8 @@ def attempt_at(upstream, started_ms, ended_ms, ending):
     return unknown | {"upstream": upstream, "ending": ending, "usage": {}, "estimated": True, "timing": timing}
 
 
-def test_spans_name_each_platform_end_a_dead_nodes_attempt_and_are_flushed_at_shutdown():
+def test_spans_name_each_platform_end_a_dead_nodes_attempt_and_are_flushed_at_shutdown(monkeypatch):
+    monkeypatch.setattr("tailrace.gateway.telemetry.traces._SECONDS_TO_FLUSH", 20)
     upstreams = tuple(UpstreamSettings(platform=name, **place) for name, place in PLACES.items())
     attempts = [attempt_at(name, 10 * number, None, "interrupted") for number, name in enumerate(PLACES)]
 

@@ -1,7 +1,8 @@
-"""Records of the past, put straight into a database, since no gateway can make them."""
+"""Records of the past, put straight into a database since no gateway can make them, and commands at another time."""
 
 import json
 import random
+import sys
 from datetime import timedelta
 from decimal import Decimal
 
@@ -10,6 +11,17 @@ OUTCOMES = ["complete"] * 6 + ["recovered", "failed", "abandoned"]
 FEATURES = ["chat", "search", "summary", "review", "tagging"]
 COUNTS = ["input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"]
 COSTS = ["cost_usd", "estimated_cost_usd", "recovery_cost_usd"]
+# Without the first line, time_machine would import pytest.
+_AT_THAT_TIME = """
+import sys; sys.modules["pytest"] = None
+import time_machine; time_machine.travel({!r}).start()
+from tailrace.cli import main; main()
+"""
+
+
+def tailrace_at(timestamp):
+    """The command, with a clock that starts at that time."""
+    return [sys.executable, "-c", _AT_THAT_TIME.format(timestamp)]
 
 
 def made_up(count, keys, start, days, *, per_session=30, attempts=()):
