@@ -1,7 +1,6 @@
 """The holders of each role, and what the teams that they may or may not see have."""
 
 import re
-import secrets
 from functools import cached_property
 from urllib.parse import quote
 
@@ -69,7 +68,8 @@ class Activity:
 
     def __init__(self, company, simulator, mark, team, seat=None):
         admin, self.mark = company.admin, mark
-        self.seat = seat or admin.seat(f"{mark}-seat-{secrets.token_hex(2)}", team=team, budget_usd=100)
+        # Random names would now and then be so alike that an error suggests one for the other.
+        self.seat = seat or admin.seat(f"{mark}-in-{team}", team=team, budget_usd=100)
         admin.call("PATCH", f"keys/{self.seat.key_id}", {"name": f"{mark}-key", "capture": True})
         self.headers = {
             "x-claude-code-session-id": f"{mark}-session",

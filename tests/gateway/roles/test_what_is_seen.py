@@ -115,11 +115,11 @@ def test_what_is_out_of_sight_is_answered_like_what_does_not_exist(company, as_l
     for route in routes_of(role):
         for real, missing in zip(paths_of(route, hidden.names), paths_of(route, MISSING), strict=True):
             if real != missing:
-                status, text = send(client, route.method, real)
-                words = [
-                    (one, other) for one, other in zip(real.split("/"), missing.split("/"), strict=True) if one != other
-                ]
-                assert (status, text.replace(*words[0])) == (404, send(client, route.method, missing)[1]), real
+                parts = zip(missing.split("/"), real.split("/"), strict=True)
+                # It goes this way round because a real name may be an id such as 10, which a page can hold by chance.
+                names = next((made_up, name) for made_up, name in parts if made_up != name)
+                expected = send(client, route.method, missing)[1].replace(*names)
+                assert send(client, route.method, real) == (404, expected), real
                 compared += 1
     assert compared >= (30 if role == LEAD else 2)
     assert company.admin.get("audit", limit=1) == before
