@@ -1,9 +1,10 @@
 """An upstream's state on an open overview, when things go wrong and when they are mended."""
 
+import json
+import select
 import signal
-from contextlib import suppress
+from contextlib import ExitStack
 
-import httpx2
 import pytest
 from playwright.sync_api import expect
 
@@ -14,6 +15,7 @@ from tests.support.frames import HELLO
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.process import QUESTION, VERSION, Gateway
 from tests.support.programs import wait_until
+from tests.support.sockets import post_by_hand
 
 NO_CREDIT = "Your credit balance is too low to access the Anthropic API."
 # Each test has an upstream of its own, and all of them are one simulator.
@@ -44,12 +46,22 @@ def row_of(page, name):
     return page.locator("#now li", has_text=name)
 
 
-def post(admin, seat, timeout=30, **fields):
+def post(admin, seat, **fields):
     headers, body = {"x-api-key": seat.key, **VERSION}, QUESTION | {"stream": True} | fields
-    return admin.gateway.http.post("/v1/messages", json=body, headers=headers, timeout=timeout).status_code
+    return admin.gateway.http.post("/v1/messages", json=body, headers=headers).status_code
 
 
-def settle(admin, seat):
+def give_up_three_times(admin, seat, upstream, last_words):
+    """The callers' patience runs only once their answers have stopped."""
+    request = {"x-api-key": seat.key, **VERSION}, json.dumps(QUESTION | {"stream": True}).encode()
+    with ExitStack() as stack:
+        callers = [stack.enter_context(post_by_hand(admin.gateway.url, *request)) for _ in range(3)]
+        wait_until(lambda: upstream.stalled == 3)
+        for caller in callers:
+            answer = b""
+            while last_words not in answer:
+                answer += caller.recv(65536) or pytest.fail("the gateway closed the connection")
+        assert select.select(callers, [], [], 0.7)[0] == []
     wait_until(lambda: not admin.all("requests", seat=seat.name, outcome="running"))
 
 
@@ -66,10 +78,10 @@ def test_an_upstream_that_gives_no_answers_is_failing(page, admin, upstream, nam
     seat = admin.seat(upstreams=name)
     assert [post(admin, seat) for _ in range(5)] == [200] * 5
     upstream.queue(*[reply] * 3)
-    for _ in range(3):
-        with suppress(httpx2.ReadTimeout):
-            post(admin, seat, timeout=1.5)
-    settle(admin, seat)
+    if reply.fault:
+        give_up_three_times(admin, seat, upstream, b"Hello, " if reply.body else b"")
+    else:
+        assert [post(admin, seat) for _ in range(3)] == [reply.status] * 3
     open_overview(page, admin)
     expect(row_of(page, name)).to_contain_text("3 of 8 calls broke")
     expect(row_of(page, name).locator(".state")).to_have_text("failing")

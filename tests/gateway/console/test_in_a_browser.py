@@ -137,6 +137,7 @@ def test_a_newcomer_sees_recovery_and_resume_in_the_demo(page, tmp_path):
         assert b'"ending": "cut"' in download.value.path().read_bytes()
 
         press(page, "Playground", "link")
+        page.get_by_label("Prompt").fill("[fault:stall@5]")
         page.get_by_role("button", name="Send").click()
         expect(page.locator("#state")).to_have_text("running")
         press(page, "Stop")

@@ -136,8 +136,13 @@ def test_a_search_that_makes_no_sense_says_why(console, query, says):
 
 
 def test_a_recovered_request_shows_each_attempt_and_its_cost(console, admin, upstream):
-    upstream.queue(Reply(fault="wait=0.2,stall=0.3@5,close@9"))
-    record = admin.seat().ask(mode="safe", model="claude-haiku-4-5").record
+    # The gateway sees a gap only if it has read what came before it, so the first stall waits for that.
+    upstream.queue(Reply(fault="wait=0.2,stall@5,stall=0.05@5,close@9"))
+    with (seat := admin.seat()).open(mode="safe", model="claude-haiku-4-5") as live:
+        live.read_until(b"text_delta")
+        upstream.release()
+        live.finish()
+    record = seat.get(f"requests/{live.id}")
     first, second = (attempt["timing"] for attempt in record["attempts"])
     order = ["started_ms", "headers_ms", "first_token_ms", "longest_gap_at_ms", "ended_ms"]
     times = [timing[name] for timing in (first, second) for name in order if timing[name] is not None]

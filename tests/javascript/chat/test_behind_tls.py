@@ -59,4 +59,4 @@ def test_the_chat_and_the_console_stream_and_resume(browser, gateway, admin, ups
         expect(page).to_have_url(re.compile(f"^{site}/claude/console/requests/trq_"))
         expect(page.locator("main")).to_contain_text("cancelled")
         assert [each["secure"] for each in visitor.cookies() if "tailrace_" in each["name"]] == [True, True]
-    assert [request.disconnected for request in upstream.received] == [False, True]
+    assert [(one.finished.wait(20), one.disconnected) for one in upstream.received] == [(True, False), (True, True)]
