@@ -8,13 +8,14 @@ import subprocess
 import tty
 from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 
 from tailrace.simulator import Reply
 from tests import fixtures
 from tests.support import forks, frames
 from tests.support.isolation import environment, require_loopback_url
-from tests.support.programs import TAILRACE, run_tailrace
+from tests.support.programs import TAILRACE, run_tailrace, wait_until
 
 WEATHER = {"name": "weather", "description": "Météo", "input_schema": {"type": "object"}}
 TOOL_CALL = Reply(replay=fixtures.FOLDER / "tool_call.sse")
@@ -125,6 +126,8 @@ def test_text_is_shown_before_the_stream_ends_and_the_ending_is_enough(start, ta
 def test_an_interrupt_closes_the_stream_quietly(start, tailrace_simulator):
     with start(Reply(body=frames.HELLO, fault="stall@3"), "Hello") as process:
         assert process.stdout.read(7) == b"Hello, "
+        # Python misses a signal that comes just as a read begins.
+        wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
         process.send_signal(signal.SIGINT)
         assert (process.wait(20), process.stderr.read()) == (130, b"")
     assert tailrace_simulator.received[0].finished.wait(20)

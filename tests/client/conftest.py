@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from tailrace.client.calls import async_driver, sync_driver
 from tailrace.client.options import Options
 from tests.client.support import Maker
 
@@ -19,6 +20,13 @@ def clock(monkeypatch):
     fake = SimpleNamespace(now=1)
     monkeypatch.setattr(Options, "clock", staticmethod(lambda: fake.now))
     return fake
+
+
+@pytest.fixture
+def long_linger(monkeypatch):
+    """Otherwise a short pause in the wait for a body's end would keep its connection out of the pool."""
+    monkeypatch.setattr(sync_driver, "_BODY_END", sync_driver._BODY_END._replace(seconds=20))
+    monkeypatch.setattr(async_driver, "SECONDS_TO_LINGER", 20)
 
 
 @pytest.fixture

@@ -1,8 +1,12 @@
 """Lets one test drive the sync library and the async one."""
 
+import asyncio
 import inspect
 import json
-from contextlib import ExitStack
+import signal
+import threading
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import anthropic
 import httpx2
@@ -11,6 +15,7 @@ import tailrace
 from tests.support import frames
 from tests.support.driver import CURRENT_MODEL
 from tests.support.isolation import require_loopback_url
+from tests.support.programs import wait_until
 
 NOWHERE = "http://127.0.0.1:9"
 SEARCH = [frames.start(), frames.open_block(type="server_tool_use", id="srvtoolu_1", name="web_search", input={})]
@@ -86,6 +91,23 @@ class Maker(ExitStack):
         account = {"region": "us-east5", "project_id": "project", "access_token": "dummy-token"}
         return self._kept(kind(base_url=f"{self._url}/v1", http_client=self.through_transport(**options), **account))
 
+    def http_timed_from_stall(self, api):
+        """Only the first body has the call's timeouts, and is read once it has stalled. So no pause passes for that."""
+        lifted = []
+
+        def lift(request):
+            lifted.append(request.extensions["timeout"])
+            request.extensions["timeout"] = {}
+
+        def restore(response):
+            if len(lifted) == 1:
+                wait_until(lambda: api.stalled)
+                response.request.extensions["timeout"].update(lifted[0])
+
+        as_hook = (lambda hook: partial(asyncio.to_thread, hook)) if self._portal else (lambda hook: hook)
+        self._kept(http := self.http(event_hooks={"request": [as_hook(lift)], "response": [as_hook(restore)]}))
+        return http
+
     def chunked(self, *parts):
         """A request's body whose length is not known beforehand."""
         return aiter(Chunks(parts)) if self._portal else iter(parts)
@@ -129,6 +151,27 @@ class Canned(httpx2.MockTransport):
         if isinstance(body, httpx2.Response):
             return body
         return httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=Chunks(body))
+
+
+@contextmanager
+def ctrl_c_in_a_stalled_read(api):
+    """It is pressed again and again, since Python misses a signal that comes just as a read begins."""
+
+    def handle(_, frame):
+        if api.stalled and frame.f_code.co_name == "read" and "httpcore" in frame.f_code.co_filename:
+            raised.set()
+            raise KeyboardInterrupt
+
+    def press():
+        wait_until(lambda: raised.is_set() or signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
+
+    raised, usual = threading.Event(), signal.signal(signal.SIGINT, handle)
+    (pressing := threading.Thread(target=press)).start()
+    try:
+        yield
+    finally:
+        pressing.join()
+        signal.signal(signal.SIGINT, usual)
 
 
 def final_message(client, **fields):

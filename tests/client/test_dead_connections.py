@@ -42,7 +42,7 @@ class Balancer(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def balancer():
+def balancer(long_linger):
     with serving_in_thread(Balancer) as server:
         server.socket.listen(128)
         server.asked, server.together, server.resets = [], threading.Barrier(POOL), True

@@ -24,6 +24,10 @@ def failure(client, **fields):
     return caught.value
 
 
+def timeout_for(fault, make, api):
+    return {"timeout": 0.1, "http_client": make.http_timed_from_stall(api)} if "stall" in fault else {}
+
+
 @pytest.mark.parametrize("fault", ["close@8", "error@8", "close@8.5,gzip", "stall@8"])
 @pytest.mark.parametrize(
     ("mode", "model", "method"),
@@ -37,7 +41,7 @@ def failure(client, **fields):
 def test_a_broken_answer_is_finished_and_each_attempt_is_shown(make, api, fault, mode, model, method):
     api.queue(Reply(text=WORDS, fault=fault), Reply(text=WORDS))
     seen = []
-    client = make.client(recovery=mode, on_attempt=seen.append, timeout=0.5 if "stall" in fault else None)
+    client = make.client(recovery=mode, on_attempt=seen.append, **timeout_for(fault, make, api))
     with client.stream(**question(model=model)) as stream:
         assert ("".join(stream.text_stream), stream.get_final_text()) == (WORDS, WORDS)
     ending = {"close": "cut", "error": "error_event", "stall": "stall"}[fault[:5]]
@@ -152,7 +156,7 @@ def test_a_certificate_that_is_not_trusted_is_tried_once(make, monkeypatch):
 )
 def test_a_cut_that_cannot_be_recovered_is_never_a_message(make, api, fault, kind, status, words):
     api.queue(Reply(body=frames.HELLO, fault=fault, headers={"request-id": "req_1"}))
-    with make.client(timeout=0.5 if "stall" in fault else None).stream(**question(recovery="safe")) as stream:
+    with make.client(**timeout_for(fault, make, api)).stream(**question(recovery="safe")) as stream:
         assert next(stream.text_stream) == "Hello, "
         for read in (lambda: list(stream.text_stream), stream.get_final_message, stream.get_final_text):
             with pytest.raises(kind) as caught:

@@ -2,11 +2,9 @@
 
 import asyncio
 import random
-import signal
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing
 from http.server import BaseHTTPRequestHandler
 
 import httpx2
@@ -14,7 +12,7 @@ import pytest
 
 import tailrace
 from tailrace.simulator import Reply
-from tests.client.support import Canned, question
+from tests.client.support import Canned, ctrl_c_in_a_stalled_read, question
 from tests.support import frames
 from tests.support.programs import wait_until
 from tests.support.sockets import serving_in_thread
@@ -64,25 +62,6 @@ def test_every_read_after_a_cancelled_wait_raises(api, reader):
 
     api.queue(STALLED)
     assert asyncio.run(main()) == (True, True)
-
-
-@contextmanager
-def ctrl_c_in_a_stalled_read(api):
-    def handle(_, frame):
-        if api.stalled and frame.f_code.co_name == "read" and "httpcore" in frame.f_code.co_filename:
-            raised.set()
-            raise KeyboardInterrupt
-
-    def press():
-        wait_until(lambda: raised.is_set() or signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
-
-    raised, usual = threading.Event(), signal.signal(signal.SIGINT, handle)
-    (pressing := threading.Thread(target=press)).start()
-    try:
-        yield
-    finally:
-        pressing.join()
-        signal.signal(signal.SIGINT, usual)
 
 
 @pytest.mark.parametrize("reader", READERS)
@@ -191,7 +170,7 @@ def test_no_reader_stays_blocked_when_many_threads_open_and_close_streams():
             if random.Random(number).random() < 0.5:
                 next(stream.text_stream)
             reading = readers.submit(stream.until_done)
-            wait_until(lambda: stream.current_message_snapshot.text)
+            wait_until(lambda: stream.time_to_first_token)
         return type(reading.exception(20))
 
     with serving_in_thread(Silent) as server, ThreadPoolExecutor(24) as readers, ThreadPoolExecutor(24) as closers:

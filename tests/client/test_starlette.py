@@ -56,8 +56,9 @@ def make_app(state):
 
     @app.api_route("/answers", methods=["GET", "POST"])
     async def start(request: Request, tasks: BackgroundTasks):
-        stream = client(request).stream(**question())
-        tasks.add_task(lambda: state.after.append(stream.current_message_snapshot.text))
+        # The task may run after its test has ended, when `state` has the next test's list.
+        stream, after = client(request).stream(**question()), state.after
+        tasks.add_task(lambda: after.append(stream.current_message_snapshot.text))
         return respond(stream)
 
     @app.api_route("/answers/{stream_id}", methods=["GET", "HEAD"])
@@ -74,7 +75,9 @@ def make_app(state):
 @pytest.fixture(scope="module")
 def served():
     state = SimpleNamespace()
-    with serving_asgi(make_app(state)) as url, httpx2.Client(base_url=url, timeout=30) as state.http:
+    # By default uvicorn closes an idle connection after 5 s, just when httpx2 would still reuse it.
+    limits = httpx2.Limits(keepalive_expiry=1)
+    with serving_asgi(make_app(state)) as url, httpx2.Client(base_url=url, timeout=30, limits=limits) as state.http:
         state.url = url
         yield state
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 import ssl
 import sys
 import threading
@@ -18,7 +17,7 @@ import tailrace
 from tailrace.simulator import Reply
 from tailrace.types import ContentBlockDelta, InputJSONDelta, Tokens
 from tests import fixtures
-from tests.client.support import NOWHERE, Canned, final_message, question
+from tests.client.support import NOWHERE, Canned, ctrl_c_in_a_stalled_read, final_message, question
 from tests.protocol.support import data_of, frames_of
 from tests.support import frames
 from tests.support.driver import PREFILL_MODEL
@@ -131,14 +130,10 @@ def test_leaving_the_block_closes_the_connection_and_gives_no_message(make, api)
 
 
 def test_ctrl_c_closes_the_connection_even_if_it_is_caught_inside_the_block(api):
-    def interrupt():
-        wait_until(lambda: api.stalled and stream.time_to_first_token)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
     api.queue(STALLED)
     with tailrace.Client(api_key="dummy", base_url=api.url) as client, client.stream(**question()) as stream:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Thread(target=interrupt).start() or stream.until_done()
+        with ctrl_c_in_a_stalled_read(api), pytest.raises(KeyboardInterrupt):
+            stream.until_done()
         assert left_early(api)
         with pytest.raises(tailrace.IncompleteStream):
             stream.get_final_message()
@@ -180,7 +175,7 @@ def test_another_thread_can_close_a_stream_that_is_being_read(authority):
         client = tailrace.Client(base_url=server.url, http_client=httpx2.Client(verify=trust), timeout=60)
         stream = client.stream(**question(recovery="continue"))
         reading = pool.submit(stream.get_final_message)
-        wait_until(lambda: stream.current_message_snapshot.text)
+        wait_until(lambda: stream.time_to_first_token)
         stream.close()
         assert (type(reading.exception(20)), left.wait(20)) == (tailrace.IncompleteStream, True)
     assert [attempt.ending for attempt in stream.attempts] == ["abandoned"]
@@ -207,7 +202,7 @@ def test_a_whole_message_needs_no_proper_end_of_the_body(make, api, fault):
     assert (final_message(make.client()).text, len(api.received)) == ("Hello, 世界", 1)
 
 
-def test_streams_share_one_connection(make):
+def test_streams_share_one_connection(make, long_linger):
     class Chunked(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 

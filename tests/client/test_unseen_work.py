@@ -97,13 +97,17 @@ def test_a_call_that_is_not_streamed_gets_the_hour_unless_the_user_chose(make, k
 
 
 def test_bedrocks_stream_may_be_silent_while_the_model_thinks(make, api):
-    api.queue(Reply(body=b"".join([*THINKING, *THE_REST]), fault="stall=0.8@2"))
-    assert final_message(make.client(**BEDROCK, progress_timeout=0.5)).text == "Yes"
+    api.queue(Reply(body=b"".join([*THINKING, *THE_REST]), fault="stall=2.3@2"))
+    assert final_message(make.client(**BEDROCK, progress_timeout=2)).text == "Yes"
 
 
 @pytest.mark.parametrize(
     ("events", "options"),
-    [(5, {"progress_timeout": 0.3}), (2, {"progress_timeout": 0.3, "server_timeout": 0.4}), (2, {"timeout": 0.3})],
+    [
+        (5, {"progress_timeout": 0.3}),
+        (2, {"progress_timeout": 0.3, "server_timeout": 0.4}),
+        (2, {"timeout": httpx2.Timeout(20, read=0.3)}),
+    ],
 )
 def test_its_silence_is_a_stall_in_text_or_past_the_users_limit(make, api, events, options):
     api.queue(Reply(body=b"".join([*THINKING, *THE_REST]), fault=f"stall@{events}"))
