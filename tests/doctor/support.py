@@ -61,8 +61,8 @@ class DoctorRuns(ExitStack):
         folder = Path(tempfile.mkdtemp(dir=self._home))
         return self.enter_context(nginx_before(target or self._gateway.url, folder, directives, **parts))[0]
 
-    def limiting_nginx(self, directives, **parts):
-        return self.nginx(directives, beside=_ZONES, **parts)
+    def limiting_nginx(self, directives, *, beside="", **parts):
+        return self.nginx(directives, beside=beside + _ZONES, **parts)
 
     def tcp_proxy(self, url, **limits):
         return self.enter_context(limited_proxy(url, **limits))
@@ -104,15 +104,16 @@ class DoctorRuns(ExitStack):
 
 
 @contextmanager
-def limited_proxy(url, *, lifetime=math.inf, upload=math.inf, delay=0, dies=False):
+def limited_proxy(url, *, lifetime=math.inf, upload=math.inf, delays=(0,), dies=False):
     """A TCP proxy that closes each connection after `lifetime` seconds, and reads only `upload` bytes from each caller.
 
-    Each connection first waits for `delay`. With `dies`, the proxy stops for good when the first lifetime ends.
+    Each connection first waits for the next of `delays`, or for the last when they are used up. With `dies`, the proxy
+    stops for good when the first lifetime ends.
     """
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
-            closed.wait(delay)
+            closed.wait(next(waits, delays[-1]))
             ends_at, left = time.monotonic() + lifetime, upload
             with suppress(OSError), socket.create_connection(("127.0.0.1", urlsplit(url).port)) as server:
                 while time.monotonic() < ends_at and not closed.is_set():
@@ -124,7 +125,7 @@ def limited_proxy(url, *, lifetime=math.inf, upload=math.inf, delay=0, dies=Fals
                 if dies:
                     closed.set()
 
-    closed = threading.Event()
+    closed, waits = threading.Event(), iter(delays)
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as proxy:
         proxy.socket.listen(64)
         threading.Thread(target=proxy.serve_forever, args=[0.02], daemon=True).start()

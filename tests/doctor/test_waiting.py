@@ -24,9 +24,10 @@ def slow_paths(new_doctor, gateway):
     with new_doctor() as doctor:
         hanging = f"location /tailrace/ {{ proxy_pass {doctor.enter_context(server_that_says())}; }}"
         yield SimpleNamespace(
-            too_slow=doctor.start(doctor.tcp_proxy(gateway.url, delay=6.6)),
+            # The first answer comes well within its 8 s, and the streams begin just before the check's 15 s are up.
+            too_slow=doctor.start(doctor.tcp_proxy(gateway.url, delays=[5, 9.7])),
             stalled_upload=doctor.check(doctor.tcp_proxy(gateway.url, upload=100_000)),
-            slow=doctor.check(doctor.tcp_proxy(gateway.url, delay=5.2)),
+            slow=doctor.check(doctor.tcp_proxy(gateway.url, delays=[5.2])),
             silent=doctor.check(doctor.enter_context(server_that_says())),
             stalled=doctor.check(doctor.enter_context(faulty_proxy(gateway.url, itertools.repeat(600), silent=True))),
             resuming_hangs=doctor.check(doctor.nginx(beside=hanging)),
@@ -34,17 +35,21 @@ def slow_paths(new_doctor, gateway):
 
 
 @pytest.fixture(scope="module")
-def limited_paths(new_doctor, pinging_gateway):
+def limited_paths(new_doctor, gateway, pinging_gateway):
     def check(directives, duration=None):
         url = doctor.limiting_nginx(directives, target=pinging_gateway.url)
         return doctor.check(url, duration=duration, key=pinging_gateway.key)
 
     limits = ["limit_req zone=brisk;", "limit_req zone=brisk; limit_req_status 429;", "limit_conn open 1;"]
+    # Only quiet streams get so short a timeout, since a busy machine can silence a steady one for as long.
+    if_quiet = "limit_conn open 3; error_page 418 = @quiet; if ($if_quiet) { return 418; }"
+    quiet = f"location @quiet {{ proxy_pass {gateway.url}; limit_conn open 3; proxy_read_timeout 500ms; }}"
     with new_doctor() as doctor:
         limited_url = doctor.limiting_nginx("limit_req zone=brisk;", target=pinging_gateway.url)
         yield SimpleNamespace(
-            idle=doctor.check(doctor.limiting_nginx("limit_conn open 3; proxy_read_timeout 500ms;"), duration=60),
-            crowded=check("limit_conn open 3;", duration=1),
+            idle=doctor.check(doctor.limiting_nginx(if_quiet, beside=quiet), duration=60),
+            # A quiet stream lasts only 0.2 s here, so the two steady ones must be enough to fill the limit.
+            crowded=check("limit_conn open 2;", duration=1),
             no_quiet=check("if ($if_quiet) { return 503; }", duration=1),
             limited_url=limited_url,
             wrong_path=doctor.check(f"{limited_url}/v1", key=pinging_gateway.key),

@@ -36,4 +36,5 @@ def nginx_with(servers, port, folder):
             wait_until(lambda: accepts(port))
             yield f"http://127.0.0.1:{port}", process
         finally:
-            process.terminate()
+            # Without a master process, nginx misses a SIGTERM that comes just before it waits for events.
+            process.kill()
