@@ -1,5 +1,8 @@
 """One simulator, or one gateway, shared by many tests."""
 
+import socket
+from urllib.parse import urlsplit
+
 import httpx2
 import pytest
 
@@ -8,6 +11,7 @@ from tests.support.frames import HELLO
 from tests.support.gateway.process import OUR_PING, QUESTION, VERSION
 from tests.support.gateway.resumable import RESUMABLE
 from tests.support.leftovers import clear_leftovers
+from tests.support.sockets import accepts
 
 
 def post(url, prompt="Hi"):
@@ -25,6 +29,19 @@ def test_a_reset_ends_held_replies_and_forgets_the_rest(tailrace_simulator):
     assert (tailrace_simulator.url, tailrace_simulator.stalled, tailrace_simulator.received) == (url, 0, [])
     with post(url) as response:
         assert (response.status_code, len(tailrace_simulator.received)) == (200, 1)
+
+
+def test_the_port_is_not_free_in_the_middle_of_a_reset(tailrace_simulator):
+    class TriesThePort(list):
+        def clear(self):
+            with socket.socket() as other, pytest.raises(OSError, match="in use"):
+                other.bind(("127.0.0.1", port))
+            listened.append(accepts(port))
+
+    port, listened = urlsplit(tailrace_simulator.url).port, []
+    tailrace_simulator.received = TriesThePort()
+    tailrace_simulator.reset()
+    assert (listened, accepts(port)) == ([False], True)
 
 
 def test_a_conversation_that_was_cut_once_is_cut_again_after_a_reset(tailrace_simulator):

@@ -1,6 +1,8 @@
 """Runs the simulator in a thread of its own, so that sync and async tests can both use it."""
 
 import asyncio
+import socket
+import sys
 from contextlib import ExitStack
 from functools import partial
 from typing import Self
@@ -13,6 +15,8 @@ from tailrace.simulator.api import SimulatedAPI
 from tailrace.simulator.received import Received
 from tailrace.simulator.reply import Reply
 
+_LOOPBACK = "127.0.0.1"
+
 
 class Simulator:
     """Serves a fake Claude API while its `with` block runs."""
@@ -20,7 +24,7 @@ class Simulator:
     url: str
     """The base URL to give a client."""
 
-    def __init__(self, default: Reply | None = None, *, host: str = "127.0.0.1", port: int = 0) -> None:
+    def __init__(self, default: Reply | None = None, *, host: str = _LOOPBACK, port: int = 0) -> None:
         self.received: list[Received] = []
         self._new_api = partial(SimulatedAPI, default or Reply(), self.received.append)
         self._api = self._new_api()
@@ -71,11 +75,21 @@ class Simulator:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            host, port = self._address
+            if (host, port) == (_LOOPBACK, 0) and sys.platform == "linux":
+                port = _reserve_port(stack.enter_context(socket.socket()))
             self._portal = stack.enter_context(start_blocking_portal())
             stack.enter_context(self._serving)
-            self._serve(*self._address)
+            self._serve(host, port)
             self._running = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._running.close()
+
+
+def _reserve_port(holder: socket.socket) -> int:
+    """Nothing listens in the middle of a reset, when Linux could otherwise give the port to another program."""
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((_LOOPBACK, 0))
+    return int(holder.getsockname()[1])
