@@ -242,4 +242,6 @@ def test_an_error_in_the_callback_is_logged_and_costs_no_answer(make, api, caplo
     api.queue(Reply(fault="close@1"), Reply(text="Hello"))
     message = final_message(getattr(make, kind)(on_attempt=lambda attempt: 1 / 0))
     assert (message.content[0].text, len(api.received)) == ("Hello", 2)
-    assert [record.exc_info[0] for record in caplog.records if record.exc_info] == [ZeroDivisionError] * 2
+    # asyncio may log about an earlier test's garbage at any time.
+    ours = [record for record in caplog.records if record.name == "tailrace.client"]
+    assert [record.exc_info[0] for record in ours if record.exc_info] == [ZeroDivisionError] * 2
