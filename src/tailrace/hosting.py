@@ -47,8 +47,15 @@ def _without_request_bytes(record: logging.LogRecord) -> bool:
     return True
 
 
+def _is_real_fault(record: logging.LogRecord) -> bool:
+    # aiohttp logs this if a response ends just as a stopping server's wait for it runs out. The response is whole.
+    error = record.exc_info[1] if record.exc_info else None
+    return not (record.msg == "Unhandled exception" and isinstance(error, asyncio.InvalidStateError))
+
+
 _http_log = logging.getLogger("tailrace.http")
 _http_log.addFilter(_without_request_bytes)
+_http_log.addFilter(_is_real_fault)
 HTTP_OPTIONS: dict[str, Any] = {"auto_decompress": False, "access_log": None, "logger": _http_log}
 
 
