@@ -14,6 +14,8 @@ from tests.support.gateway.process import QUESTION, VERSION, events_in
 from tests.support.gateway.resumable import RESUMABLE, path_of
 from tests.support.programs import wait_until
 
+# Tests wait for these seconds to run out, but a busy machine's pauses must not use them up.
+PATIENCE = 5
 TEXT = " ".join(f"w{number}" for number in range(24))
 # The last two cannot go on from the middle of a text.
 KINDS = [

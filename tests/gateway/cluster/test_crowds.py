@@ -22,13 +22,13 @@ READERS = 100
 # A store's time to answer. Each queue takes longer than this, and a busy machine's pauses do not.
 TIMEOUT = 3
 # Looking up the crowd then takes twice `lease_timeout`, as it does for thousands on a busy machine.
-WITH_SLOW_LOOKUPS = """
+WITH_SLOW_LOOKUPS = f"""
 import time
 from tailrace.cli import main
 from tailrace.gateway.accounts import authenticator
 
 def slowly(*arguments, look_up=authenticator._principal_of):
-    time.sleep(0.04)
+    time.sleep({2 * TIMEOUT / READERS})
     return look_up(*arguments)
 
 authenticator._principal_of = slowly
@@ -39,7 +39,7 @@ main()
 def test_readers_that_reconnect_at_once_are_all_served(tmp_path, upstream):
     upstream.queue(*[Reply(body=HELLO, fault="stall@3")] * 2)
     command = [sys.executable, "-c", WITH_SLOW_LOOKUPS]
-    with nodes(tmp_path, upstream.url, command=command, lease_timeout=2) as (producer, other):
+    with nodes(tmp_path, upstream.url, command=command, lease_timeout=TIMEOUT) as (producer, other):
         crowd = asyncio.run(start_streams(producer, 2, READERS))
         assert asyncio.run(reconnect(other, crowd, upstream.release)) == {(200, HELLO): READERS}
 

@@ -152,7 +152,8 @@ def test_reads_on_any_node_are_kept_up_to_a_limit_and_pruned_with_their_record(l
     record = seat.ask(headers=RESUMABLE).record
 
     def positions():
-        return [one["after_id"] for one in ledger.get(f"requests/{record['id']}/reads")["data"]]
+        """Only of those that have ended, since a read's row is written again when it does."""
+        return [one["after_id"] for one in ledger.get(f"requests/{record['id']}/reads")["data"] if one["ending"]]
 
     def rows_left():
         with ledger.store.reading() as connection:

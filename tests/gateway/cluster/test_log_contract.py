@@ -10,7 +10,7 @@ import pytest
 import tailrace
 from tailrace.protocol.request.void_thinking import VOID_SIGNATURE
 from tailrace.simulator import Reply
-from tests.gateway.cluster.support import expiring_streams, two_nodes_keeping_streams
+from tests.gateway.cluster.support import PATIENCE, expiring_streams, two_nodes_keeping_streams
 from tests.support.frames import HELLO, HELLO_CUT, HELLO_FRAMES, close_block, open_block, open_tool, start, tool_input
 from tests.support.gateway.cluster import nodes
 from tests.support.gateway.process import events_in
@@ -32,8 +32,6 @@ from tests.support.programs import wait_until
 STALLING = Reply(body=HELLO, fault="stall@3")
 WORDS = " ".join(f"w{number}" for number in range(30))
 STOPPED = "The gateway stopped before this answer was finished."
-# The tests wait for these seconds to run out, but a busy machine's pauses must not use them up.
-PATIENCE = 4
 # They compare bytes, however long a reader has waited.
 NO_PINGS = {"ping_interval": 600}
 

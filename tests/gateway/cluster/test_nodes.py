@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tailrace.simulator import Reply, Simulator
-from tests.gateway.cluster.support import TEXT, check, reading
+from tests.gateway.cluster.support import PATIENCE, TEXT, check, reading
 from tests.support.frames import HELLO
 from tests.support.gateway.admin import Admin, costing
 from tests.support.gateway.cluster import balanced, nodes, restart
@@ -60,7 +60,7 @@ def release_until_done(upstream, readers):
 
 
 def test_kill_9_loses_no_answer_and_readers_need_no_connections_of_their_own(cluster, valkey, postgresql):
-    with cluster(lease_timeout=3) as it:
+    with cluster(lease_timeout=PATIENCE) as it:
         it.upstream.queue(*flowing(STREAMS))
         with reading(it.url, it.key, STREAMS) as readers:
             under_way(it, readers)
@@ -97,6 +97,8 @@ def test_a_stream_is_its_users_on_every_node_and_after_a_takeover(cluster):
             assert statuses("GET", path, bob, bobs_token) == [404, 404]
             assert statuses("POST", f"{path}/cancel", bob, bobs_token) == [404, 404]
             first.process.terminate()
+            # Once it has gone, no signal can catch it as it exits.
+            assert first.process.wait(30) == 0
             wait_until(lambda: len(it.upstream.received) == 2, 30)
         assert statuses("POST", f"{path}/cancel", bob, bobs_token, anns_token) == [404, 404, 200]
         assert statuses("GET", path, bob, bobs_token, ann, anns_token, {}) == [404, 404, 200, 200, 200]
@@ -109,11 +111,12 @@ def test_a_rolling_restart_loses_no_answer(cluster):
         it.upstream.queue(*flowing(STREAMS))
         with reading(it.url, it.key, STREAMS) as readers:
             under_way(it, readers)
-            # Some are to be handed over twice.
             it.upstream.queue(*[Reply(text=TEXT, fault="stall@3")] * 20)
             for node in it.nodes:
                 node.process.terminate()
                 assert node.process.wait(30) == 0
+                # Those 20 are to be handed over twice, so the first node must not come back in time to take them.
+                wait_until(lambda: len(it.upstream.received) >= STREAMS + 20)
                 restart(node)
             release_until_done(it.upstream, readers)
         records = check(readers, it.admin)
@@ -123,7 +126,7 @@ def test_a_rolling_restart_loses_no_answer(cluster):
 
 def test_a_node_that_wakes_past_its_lease_changes_nothing_but_its_own_plain_streams(cluster):
     # However long the node is frozen, no ping falls due in its plain stream.
-    with cluster(lease_timeout=3, ping_interval=600) as it, ExitStack() as stack:
+    with cluster(lease_timeout=PATIENCE, ping_interval=600) as it, ExitStack() as stack:
         frozen, other = it.nodes
         it.upstream.queue(*flowing(STREAMS), STALLING)
         with reading(it.url, it.key, STREAMS) as readers:
@@ -145,7 +148,7 @@ def test_a_node_that_wakes_past_its_lease_changes_nothing_but_its_own_plain_stre
 
 
 def test_restarting_postgresql_and_then_valkey_under_load_loses_nothing(cluster, postgresql, valkey):
-    with cluster(lease_timeout=20, ping_interval=0.3) as it, ExitStack() as stack:
+    with cluster(lease_timeout=60, ping_interval=0.3) as it, ExitStack() as stack:
         one, other = it.nodes
         limited = {"x-api-key": it.admin.seat(concurrency=100).key}
         it.upstream.queue(*[Reply(text=TEXT, fault="stall@8,stall@16")] * 60, *[STALLING] * 4)
@@ -183,7 +186,7 @@ def test_restarting_postgresql_and_then_valkey_under_load_loses_nothing(cluster,
 
 
 def test_a_valkey_that_stays_away_or_forgets_ends_streams_in_an_error(cluster, valkey):
-    with cluster(lease_timeout=2) as it:
+    with cluster(lease_timeout=PATIENCE) as it:
         here, there = it.nodes
         it.upstream.queue(Reply(body=HELLO, fault="stall@3,stall@4"), STALLING)
         with started(here) as live, following(there, live.id) as follower:

@@ -51,7 +51,8 @@ def test_the_same_node_finishes_an_answer_after_its_restart_and_forgets_the_prom
         return b"a private question" in gateway.stored_bytes()
 
     upstream.queue(Reply(text=WORDS, fault="stall@10"), Reply(text=WORDS))
-    gateway = Gateway(tmp_path, upstream.url, port=free_port(), drain_timeout=0.1, stream_retention=2)
+    # The files are swept four times in each retention, and the client must be back before that is over.
+    gateway = Gateway(tmp_path, upstream.url, port=free_port(), drain_timeout=0.1, stream_retention=8)
     question = QUESTION | {"model": "claude-haiku-4-5", "messages": [{"role": "user", "content": "a private question"}]}
     with gateway, tailrace.Client(api_key=gateway.key, base_url=gateway.url, resumable=True) as client:
         with client.stream(**question, end_user="ann", tags={"env": "prod"}) as stream:

@@ -87,12 +87,15 @@ def test_a_stream_is_expired_for_a_week_and_then_unknown_and_its_number_is_never
 
 def test_a_stream_that_valkey_evicts_while_its_node_is_dead_leaves_no_key(tmp_path, upstream, valkey):
     upstream.queue(Reply(body=HELLO, fault="stall@3"))
-    with nodes(tmp_path, upstream.url, redis_url=valkey.url, lease_timeout=1) as (dying, _):
+    with nodes(tmp_path, upstream.url, redis_url=valkey.url, lease_timeout=600) as (dying, _):
         with started(dying) as live:
             live.read_until(b"Hello, ")
             dying.process.kill()
+            dying.process.wait(30)
         with redis.Redis.from_url(valkey.url) as client:
-            assert client.delete(*client.keys(f"*stream:{live.id}")) == 1
+            (stream,) = client.keys(f"*stream:{live.id}")
+            # The leases go in the same step, so that the other node cannot take the stream over first.
+            assert client.delete(stream, stream.decode().replace(f"stream:{live.id}", "nodes")) == 2
             wait_until(lambda: not client.keys(f"*{live.id}"))
 
 

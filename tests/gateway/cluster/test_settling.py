@@ -116,7 +116,8 @@ def test_an_ending_that_cannot_be_stored_in_time_is_an_error_for_later_readers_t
     if valkey:
         where["redis_url"] = valkey.url
     reply = Reply(body=HELLO, fault="stall@6")
-    with instrumented(reply, lease_timeout=2, **where) as gateway, started(gateway) as live:
+    # It must run out while the write of the ending is still waiting for the database's lock.
+    with instrumented(reply, lease_timeout=3, **where) as gateway, started(gateway) as live:
         live.read_until(b"id: 6\n")
         with killed(valkey) if valkey else database_locked(gateway):
             finish_upstream(gateway)
@@ -149,7 +150,7 @@ def test_a_threads_refusal_stands_though_its_ending_cannot_be_stored(instrumente
 
 
 def test_a_caller_that_waits_for_a_threads_headers_is_a_reader(instrumented):
-    with instrumented(Reply(body=HELLO, fault="wait=0.3"), unread_timeout=0.1) as gateway:
+    with instrumented(Reply(body=HELLO, fault="wait=3.5"), unread_timeout=2) as gateway:
         answer = finished(gateway, thread=THREAD)
         assert (answer.body, answer.record["outcome"]) == (numbered(HELLO), "complete")
 
@@ -168,7 +169,7 @@ def open_spare_connections(gateway, valkey):
 
 
 def test_a_refused_request_counts_once_though_valkey_opens_its_stream_later(instrumented, valkey):
-    with instrumented(STALLING, redis_url=f"{valkey.url}?socket_timeout=2") as gateway:
+    with instrumented(STALLING, redis_url=f"{valkey.url}?socket_timeout=4") as gateway:
         open_spare_connections(gateway, valkey)
         valkey.process.send_signal(signal.SIGSTOP)
         try:

@@ -15,6 +15,7 @@ from tests.support.gateway.resumable import RESUMABLE, counting, finished, numbe
 from tests.support.programs import wait_until
 
 AT_ITS_SHARE = "This seat has its whole share of the room for resumable streams (max_seat_share of max_stored_size)."
+NEXT_TO_NOTHING = 20_000
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,7 @@ def clear_the_room(admin, pair):
     """Returns once both nodes count next to no streams, and know that there are several seats."""
 
     def is_clear():
-        return all(used(admin, node) < 20_000 for node in pair)
+        return all(used(admin, node) < NEXT_TO_NOTHING for node in pair)
 
     if not is_clear():
         with expiring_streams(pair):
@@ -97,7 +98,10 @@ def test_a_seat_that_grows_is_refused_and_does_not_end_the_stream_of_one_that_ho
     with here.open(headers=RESUMABLE) as first:
         first.read_until(b"id: 25\n")
         # Small events take the second seat right up to its share.
-        assert "room for resumable streams" in finished(here, growing).error[1]
+        refused = finished(here, growing)
+        assert "room for resumable streams" in refused.error[1]
+        # A sweep that meets a stream's last commit counts that stream twice, until the next sweep.
+        wait_until(lambda: used(admin, here) < len(first.body) + len(refused.body) + NEXT_TO_NOTHING)
         upstream.release()
         assert first.finish().body == numbered(large)
 

@@ -1,7 +1,9 @@
 """Two workers on SQLite and Valkey. The tests share them, since each worker is a new interpreter."""
 
+import select
 import signal
 import socket
+import sys
 from collections import Counter
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
@@ -19,13 +21,22 @@ from tests.support.programs import wait_until
 
 STALLING = Reply(body=HELLO, fault="stall@3")
 SETTINGS = "# Nothing yet.\n"
+# The supervisor leaves out a worker that is slow to answer, as any may be on a busy machine.
+WITH_LONGER_WAITS = """
+from tailrace.cli import main
+from tailrace.gateway.server.workers import supervisor
+
+supervisor._SECONDS_FOR_STATUS, supervisor._SECONDS_FOR_METRICS = 3, 20
+main()
+"""
 
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, shared_simulator, valkey):
     ((home := tmp_path_factory.mktemp("workers")) / "tailrace.toml").write_text(SETTINGS)
     # No test may need a lease to run out.
-    with Workers(home, shared_simulator.url, valkey, log_format="json", lease_timeout=600) as gateway:
+    settings = {"lease_timeout": 600, "log_format": "json", "command": [sys.executable, "-c", WITH_LONGER_WAITS]}
+    with Workers(home, shared_simulator.url, valkey, **settings) as gateway:
         yield gateway
 
 
@@ -134,6 +145,8 @@ def test_a_killed_worker_loses_no_stream_no_waiting_connection_and_no_count(gate
         waiting = [stack.enter_context(socket.create_connection((address.host, address.port), 30)) for _ in range(2)]
         for caller in waiting:
             caller.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+        # Until the other worker has taken its own, the supervisor cannot tell which of them is slow.
+        assert len(select.select(waiting, [], [], 30)[0]) == 1
         assert [gateway.http.get("/readyz").status_code for _ in range(2)] == [200, 200]
         with gateway.replacing(2):
             assert [caller.recv(12) for caller in waiting] == [b"HTTP/1.0 200"] * 2

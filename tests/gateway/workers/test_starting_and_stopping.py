@@ -22,6 +22,16 @@ from tests.support.programs import run_tailrace, wait_until
 from tests.support.sockets import refusing_port
 
 STALLING = Reply(body=HELLO, fault="stall@3")
+# A worker that finds a file named `hang` suspends itself as it starts. After SIGUSR1, a start may take only a second.
+WITH_HANGING_STARTS = """
+import signal
+from tailrace.cli import main
+from tailrace.gateway.server.workers import process, supervisor
+
+process._START = f"import os; os.path.exists('hang') and os.kill(os.getpid(), {signal.SIGSTOP:d}); {process._START}"
+signal.signal(signal.SIGUSR1, lambda *_: setattr(supervisor, "_SECONDS_TO_START", 1))
+main()
+"""
 
 
 @pytest.fixture
@@ -134,25 +144,22 @@ def test_a_frozen_worker_is_killed_and_replacements_that_cannot_start_back_off_u
 
 
 def frozen_replacement(gateway):
-    """Kill the first worker, and suspend the next while it starts."""
+    """Kill the first worker, and have the next suspend itself. The gateway must run `WITH_HANGING_STARTS`."""
 
-    def new():
-        return [one for one in supervisor.children() if one not in before and "-P" in one.cmdline()]
+    def suspended():
+        return [one for one in supervisor.children() if one not in before and one.status() == psutil.STATUS_STOPPED]
 
     before = (supervisor := psutil.Process(gateway.process.pid)).children()
+    (hang := gateway.home / "hang").touch()
     gateway.worker(1).kill()
-    wait_until(new)
-    (replacement,) = new()
-    replacement.suspend()
+    (replacement,) = wait_until(suspended)
+    hang.unlink()
     return replacement
 
 
 def test_a_worker_that_hangs_as_it_starts_is_killed(tmp_path, upstream, valkey):
-    program = (
-        "from tailrace.cli import main; from tailrace.gateway.server.workers import supervisor; import signal;"
-        "signal.signal(signal.SIGUSR1, lambda *_: setattr(supervisor, '_SECONDS_TO_START', 1)); main()"
-    )
-    with Workers(tmp_path, upstream.url, valkey, lease_timeout=2, command=[sys.executable, "-c", program]) as gateway:
+    command = [sys.executable, "-c", WITH_HANGING_STARTS]
+    with Workers(tmp_path, upstream.url, valkey, lease_timeout=2, command=command) as gateway:
         replacement = frozen_replacement(gateway)
         gateway.process.send_signal(signal.SIGUSR1)
         wait_until(lambda: "worker 1 could not start (signal 9" in gateway.log)
@@ -160,7 +167,9 @@ def test_a_worker_that_hangs_as_it_starts_is_killed(tmp_path, upstream, valkey):
 
 
 def test_a_worker_that_becomes_ready_during_a_reload_drains_before_it_is_replaced(tmp_path, upstream, valkey):
-    with Workers(tmp_path, upstream.url, valkey) as gateway:
+    command = [sys.executable, "-c", WITH_HANGING_STARTS]
+    # The suspended worker must not be killed for its silence, however long the other takes to start.
+    with Workers(tmp_path, upstream.url, valkey, lease_timeout=600, command=command) as gateway:
         late, slow, address = frozen_replacement(gateway), gateway.freeze(2), URL(gateway.url)
         gateway.process.send_signal(signal.SIGHUP)
         late.resume()
