@@ -144,10 +144,12 @@ def test_what_an_earlier_version_recorded_has_a_cause_only_if_its_records_say_en
         with store.reading() as connection:
             spent = sum(Decimal(cost or 0) for cost in connection.scalars(sa.select(requests.c.cost_usd)))
             first = connection.scalar(sa.select(sa.func.min(requests.c.created_at)))
-        migrated = amounts(explain(store, since=f"{first:%Y-%m-%d}"))
+        # With no end, the period before it would grow until it took in the totals of a day that was pruned.
+        that_day = dict.fromkeys(("since", "until"), f"{first:%Y-%m-%d}")
+        migrated = amounts(explain(store, **that_day))
         assert (sum(migrated.values()), "no_detail" in migrated) == (spent, True)
         with store.writing() as connection:
             # A gateway ends the requests that were running when the last one was killed.
             connection.execute(requests.update().values(running_on=None))
         asyncio.run(OldRecords(store).fill_some())
-        assert amounts(explain(store, since=f"{first:%Y-%m-%d}")) == {cause: spent}
+        assert amounts(explain(store, **that_day)) == {cause: spent}
