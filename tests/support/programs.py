@@ -56,11 +56,12 @@ def frozen(process):
 
 
 def wait_until(condition, seconds=20):
-    """Poll until `condition` gives something true, and return that."""
+    """Poll until `condition` gives something true, and return that. A poll that began in time may take any time."""
     began = time.monotonic()
-    while not (result := condition()):
+    while True:
         waited = time.monotonic() - began
+        if result := condition():
+            return result
         assert waited < seconds, f"still waiting after {seconds} s"
         # Many conditions call a gateway, so a long wait asks less often.
         time.sleep(min(0.01 + waited / 10, 0.1))
-    return result

@@ -1,7 +1,6 @@
 """An operator at the admin API, and the seats that they make."""
 
 import secrets
-import time
 from decimal import Decimal
 from functools import cached_property
 from urllib.parse import quote
@@ -74,12 +73,4 @@ class Seat:
     def change(self, **limits):
         """Returns once the gateway goes by them."""
         seat = self._admin.call("PATCH", f"seats/{quote(self.name, safe='')}", limits)
-        wanted, due = tuple(seat[name] for name in limits), time.monotonic() + 2
-
-        def applies():
-            # A slow answer is no fault. Old limits are one only if the question came late.
-            is_late, found = time.monotonic() > due, self.usage(*limits)
-            assert found == wanted or not is_late
-            return found == wanted
-
-        wait_until(applies)
+        wait_until(lambda: self.usage(*limits) == tuple(seat[name] for name in limits), seconds=2)
