@@ -51,11 +51,12 @@ class DescriptorMonitor:
             self.check()
 
 
-def is_short_of_descriptors() -> bool:
-    return _shortage() is not None
+def is_short_of_descriptors(newest: int) -> bool:
+    """`newest` is a descriptor that has just been opened. A shortage at that moment counts too."""
+    return _shortage(newest) is not None
 
 
-def _shortage() -> str | None:
+def _shortage(newest: int = 0) -> str | None:
     """If descriptors are running out, returns the cause and the remedy."""
     if sys.platform == "win32":
         return None
@@ -67,6 +68,7 @@ def _shortage() -> str | None:
         if error.errno == errno.ENFILE:
             return "the whole system has none left. Raise its limit (fs.file-max on Linux)"
         in_use = limit if error.errno == errno.EMFILE else 0
+    in_use = max(in_use, newest)
     if limit == resource.RLIM_INFINITY or in_use < limit * _SHARE_TO_WARN_AT:
         return None
     return (

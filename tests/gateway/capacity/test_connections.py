@@ -22,9 +22,10 @@ from tests.gateway.capacity.support import Crowded, answer_on, is_closed
 from tests.support.frames import HELLO
 from tests.support.gateway.process import QUESTION
 from tests.support.gateway.resumable import RESUMABLE, cancel, read
-from tests.support.programs import wait_until
+from tests.support.programs import frozen, wait_until
 
 SLOW = {"content-length": 1000}
+HEALTH_CHECK = b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"
 
 
 def fill(node, stack, seat, count):
@@ -66,7 +67,7 @@ def test_the_official_sdk_waits_and_tries_again(node):
     assert statuses == [429, 200]
 
 
-@pytest.mark.parametrize("sends", [b"", b"POST /v1/mess", b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"])
+@pytest.mark.parametrize("sends", [b"", b"POST /v1/mess", HEALTH_CHECK])
 def test_idle_connections_make_way_and_a_running_stream_is_left_alone(node, upstream, sends):
     node.reload("max_connections = 50")
     upstream.queue(Reply(body=HELLO, fault="stall@3"))
@@ -117,9 +118,14 @@ def test_idle_connections_make_way_when_descriptors_run_short(node):
     with ExitStack() as stack:
         process.rlimit(psutil.RLIMIT_NOFILE, (process.num_fds() + 150, before[1]))
         stack.callback(process.rlimit, psutil.RLIMIT_NOFILE, before)
-        for number in range(300):
-            stack.enter_context(node.connect())
-            assert number % 10 or on_a_new_connection(node, "/healthz") == 200
+        for _ in range(30):
+            # A node that has paused finds them all at once.
+            with frozen(node.process):
+                for _ in range(10):
+                    stack.enter_context(node.connect())
+                (check := node.connect()).sendall(HEALTH_CHECK)
+            with check:
+                assert answer_on(check)[0] == 200
         assert node.modest.ask().record["outcome"] == "complete"
 
 

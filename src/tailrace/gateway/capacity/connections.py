@@ -5,6 +5,8 @@ never refused, since it might be a health check or the operator. The one that ha
 and strangers go first: those that have never been busy, and have no request whose key is being checked.
 """
 
+import asyncio
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 
@@ -23,15 +25,27 @@ class Connections:
         self._strangers: OrderedDict[Connection, None] = OrderedDict()
         self._other_idle: OrderedDict[Connection, None] = OrderedDict()
         self._unclaimed: OrderedDict[Connection, int] = OrderedDict()
+        self._open_when_short: OrderedDict[Connection, int] = OrderedDict()
+        """The connections that found descriptors short, each with the number that were open then."""
 
-    def add(self, abort: Callable[[], None]) -> "Connection":
+    def add(self, transport: asyncio.Transport) -> "Connection":
         self.open += 1
-        self._strangers[connection := Connection(self, abort)] = None
-        if (idle := self._next_to_close()) and is_short_of_descriptors():
-            self._close(idle)
+        self._strangers[connection := Connection(self, transport.abort)] = None
+        if idle := self._next_to_close():
+            if is_short_of_descriptors(_descriptor_of(transport)):
+                self._open_when_short[connection] = self.open
+                self._close(idle)
+            # A freed descriptor hides a shortage from the check, so one that was found lasts while as many are open.
+            elif self.open >= next(iter(self._open_when_short.values()), math.inf):
+                self._close(idle)
         while self.open > self._limit() and (idle := self._next_to_close()):
             self._close(idle)
         return connection
+
+    def remove(self, connection: "Connection") -> None:
+        self.mark_busy(connection)
+        self._open_when_short.pop(connection, None)
+        self.open -= 1
 
     def mark_idle(self, connection: "Connection", *, is_stranger: bool) -> None:
         self.mark_busy(connection)
@@ -103,10 +117,13 @@ class Connection:
         if self._abort:
             self._abort = None
             self.rest()
-            self._connections.mark_busy(self)
-            self._connections.open -= 1
+            self._connections.remove(self)
 
     def _release_seat(self) -> None:
         if self._seat_id is not None:
             self._connections.of_seats.add(self._seat_id, -1)
             self._seat_id = None
+
+
+def _descriptor_of(transport: asyncio.Transport) -> int:
+    return 0 if transport.is_closing() else int(transport.get_extra_info("socket").fileno())

@@ -67,7 +67,7 @@ async def listening_with_limits(
         if certificate := configuration.now.certificate if serves_tls else None:
             seconds = min(configuration.now.settings.caller_timeout, _SECONDS_FOR_HANDSHAKE)
             return _Handshake(certificate, seconds, counted, guarded)
-        return guarded(lambda transport: counted.add(transport.abort))
+        return guarded(counted.add)
 
     app.middlewares.insert(0, _track_request)
     async with listening(app, settings.host, settings.port, new_connection, listen=listen) as url:
@@ -106,7 +106,7 @@ class _Handshake(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         plain, loop = cast(asyncio.Transport, transport), asyncio.get_running_loop()
-        self._task = loop.create_task(self._start_tls(plain, self._counted.add(plain.abort)))
+        self._task = loop.create_task(self._start_tls(plain, self._counted.add(plain)))
         # uvloop reads once before the task runs, even if we pause it. This passes on what came, before the next read.
         loop.call_soon(loop.call_soon, self._pass_to_tls, plain)
 
