@@ -11,10 +11,11 @@ import pytest
 from tailrace.simulator import Reply, Simulator
 from tests.support.frames import HELLO, STOP, close_block, end, open_block, start, text
 from tests.support.gateway.admin import Admin, costing
-from tests.support.gateway.budgets import A_DOLLAR, callers
-from tests.support.gateway.process import QUESTION, Gateway
+from tests.support.gateway.budgets import A_DOLLAR, callers, metric
+from tests.support.gateway.process import QUESTION, VERSION, Gateway
 from tests.support.gateway.resumable import RESUMABLE, cancel
 from tests.support.programs import wait_until
+from tests.support.sockets import post_by_hand
 
 STALLING = Reply(body=HELLO, fault="stall@3")
 # The gateway believes that it is Sunday, 31 January 2027, until a signal moves it past midnight.
@@ -211,8 +212,13 @@ def test_spending_is_known_to_a_new_gateway_and_resets_at_midnight(tmp_path, ups
         busy = admin.seat(budget_usd="1.5")
         pool.running(busy, costing("1", "wait"), stream=False, **A_DOLLAR)
         waiting = [pool.in_line(admin, busy, **A_DOLLAR) for _ in range(3)]
-        first.process.send_signal(signal.SIGUSR1)
-        wait_until(lambda: busy.usage("resets_at") == ("2027-03-01T00:00:00Z",))
+        body = json.dumps(QUESTION | A_DOLLAR).encode()
+        with post_by_hand(first.url, {"x-api-key": busy.key, **VERSION, "content-length": len(body)}) as uploading:
+            wait_until(lambda: metric(admin, first, "seat_capacity_used", cap="connections", seat=busy.name) == 5)
+            first.process.send_signal(signal.SIGUSR1)
+            wait_until(lambda: busy.usage("resets_at") == ("2027-03-01T00:00:00Z",))
+            uploading.sendall(body)
+            assert uploading.recv(12) == b"HTTP/1.1 429"
         upstream.release()
         # They would count for the month that has ended, and so against no budget that is still checked.
         assert [answer.result().status for answer in waiting] == [429] * 3
@@ -234,7 +240,7 @@ def test_what_a_killed_gateways_request_had_used_counts_on_the_other(tmp_path, u
         with Gateway(tmp_path / "second", upstream.url, data_dir=first.database.parent) as second:
             headers = {"x-api-key": seat.key, "anthropic-version": "2023-06-01"}
             with second.http.stream("POST", "/v1/messages", headers=headers, json=QUESTION | {"stream": True}):
-                wait_until(lambda: seat.usage("totals")[0]["input_tokens"] == 10**6)
+                wait_until(lambda: seat.usage("totals")[0]["cost_usd"] == "2.00001")
                 second.process.kill()
                 wait_until(lambda: seat.usage("spent_usd") == ("2.00001",))
         assert seat.ask().status == 402

@@ -111,6 +111,10 @@ class OpenRecord:
         return self._record.outcome
 
     @property
+    def created_at(self) -> datetime:
+        return self._record.created_at
+
+    @property
     def requested_model(self) -> str | None:
         return self._record.requested_model
 

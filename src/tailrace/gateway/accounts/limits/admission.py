@@ -95,7 +95,7 @@ class Admission:
                     return verdict.refusal
                 if not has_waited:
                     has_waited, self.waiting = True, self.waiting + 1
-                resets_at = verdict.account.spending.resets_at
+                resets_at = verdict.account.limits.period.end(claim.record.created_at)
                 await claim.wait(deadline)
                 # A request counts for the period in which it arrived, so the next one's budget must not let it in.
                 if not claim.hold and datetime.now(UTC) >= resets_at:
