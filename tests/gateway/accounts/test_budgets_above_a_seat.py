@@ -48,6 +48,12 @@ def spend(upstream, seat, dollars):
     assert seat.ask().status == 200
 
 
+def wait_for_overall_budget(admin, period):
+    """The gateway goes by another test's overall budget for over a second after it last read that."""
+    seat = admin.seat()
+    wait_until(lambda: (budget := budget_of(seat, "overall")) and budget["period"] == period)
+
+
 def error_in(answer):
     return json.loads(answer.body)["error"]
 
@@ -84,6 +90,7 @@ def test_a_teams_seats_share_its_budget_and_only_keys_are_told_the_figures(admin
 def test_usage_lists_each_budget_and_no_seat_learns_the_overall_figures(admin, upstream):
     team = new_team(admin, budget_usd="8", period="day", budget_rule="loose")
     with overall_budget(admin, "2", period="day"):
+        wait_for_overall_budget(admin, "day")
         seat = admin.seat(team=team, budget_usd="4", period="day")
         spend(upstream, admin.seat(team=team), "1")
         spend(upstream, seat, "1")
@@ -183,6 +190,7 @@ def test_alerts_cover_a_team_and_the_overall_budget(admin, upstream, hook):
 
     team = new_team(admin, budget_usd="100")
     with overall_budget(admin, "100", period="week"):
+        wait_for_overall_budget(admin, "week")
         spend(upstream, admin.seat(team=team), "80")
         wait_until(lambda: alerts(team=team))
         spend(upstream, admin.seat(team=team), "20")

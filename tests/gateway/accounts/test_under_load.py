@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import signal
 from collections import Counter
 from decimal import Decimal
@@ -22,10 +23,11 @@ FAULTS = ["", "", "", "[cut]", "[cut]", "[fault:close@4]", "[fault:error@5]", "[
 def plan(number, keys):
     chance = random.Random(number)
     leaves, stream = chance.random() < 0.2, chance.random() < 0.85
-    prompt = f"{number} [words:{chance.randint(5, 60)}] {chance.choice(FAULTS)}"
+    prompt = f"call-{number} [words:{chance.randint(5, 60)}] {chance.choice(FAULTS)}"
     body = QUESTION | {"model": chance.choice(list(RATES)), "stream": stream}
     headers = {"x-api-key": chance.choice(keys), "tailrace-recovery": chance.choice(MODES), **VERSION}
     headers["tailrace-resumable"] = str(chance.random() < 0.3).lower()
+    headers["x-claude-code-session-id"] = f"call-{number}"
     return body | {"messages": [{"role": "user", "content": prompt}]}, headers, leaves
 
 
@@ -49,13 +51,17 @@ async def send_all(gateway, keys, numbers, answered):
 
 
 def test_every_answer_has_one_true_row_and_nothing_stays_held(tmp_path):
-    numbers, answered = iter(range(REQUESTS + 1)), []
+    numbers, answered = iter(range(1, REQUESTS + 1)), []
     with Simulator(Reply(pace=500)) as upstream:
         gateway = Gateway(tmp_path, upstream.url, retry_delay=0.001, retries_per_minute=100_000)
         with gateway:
             admin = Admin(gateway)
             seats = [admin.seat(budget_usd="100", concurrency=limit) for limit in (5, 50, 50)]
-            asyncio.run(send_all(gateway, keys := [seat.key for seat in seats], numbers, answered))
+            # All the others may happen to have ended at the kill.
+            upstream.queue(Reply(fault="stall@3"))
+            with seats[1].open(system="call-0") as unfinished:
+                answered.append(unfinished.id)
+                asyncio.run(send_all(gateway, keys := [seat.key for seat in seats], numbers, answered))
         with gateway:
             asyncio.run(send_all(gateway, keys, numbers, answered))
             wait_until(lambda: [seat.usage("running", "held_usd") for seat in seats] == [(0, "0")] * 3)
@@ -73,9 +79,14 @@ def test_every_answer_has_one_true_row_and_nothing_stays_held(tmp_path):
     assert outcomes.keys() == {"complete", "recovered", "failed", "abandoned", "interrupted"}
 
     tally = {received.id: received.usage for received in upstream.received}
+    last_of_call = {re.search(rb"call-\d+", received.body)[0].decode(): received.id for received in upstream.received}
     exact = [record for record in records if not record["estimated"]]
     for record in exact:
-        used = [usage for attempt in record["attempts"] if (usage := tally.get(attempt["request_id"]))]
+        ids = [attempt["request_id"] for attempt in record["attempts"]]
+        if ids == [None] and record["outcome"] == "complete":
+            # The stream's log had the whole answer at the kill, but the row did not have the upstream's id yet.
+            ids = [last_of_call[record["session_id"]]]
+        used = [usage for request_id in ids if (usage := tally.get(request_id))]
         tokens = sum(usage.input_tokens for usage in used), sum(usage.output_tokens for usage in used)
         assert (record["usage"]["input_tokens"], record["usage"]["output_tokens"]) == tokens
         rates = RATES.get(record["requested_model"], (0, 0))

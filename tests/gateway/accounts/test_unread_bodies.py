@@ -4,6 +4,8 @@ import gzip
 import http.client
 import json
 import secrets
+import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -23,6 +25,14 @@ from tests.support.sockets import post_by_hand
 
 GZIP = {"content-encoding": "gzip"}
 BODY = json.dumps(QUESTION | {"stream": True}).encode()
+# After the signal, a node outwaits any pause of the one that has just admitted the same request.
+PATIENT_AFTER_A_SIGNAL = """
+import signal
+from tailrace.cli import main
+from tailrace.gateway.api import resumable
+signal.signal(signal.SIGUSR1, lambda *_: setattr(resumable, "_SECONDS_TO_CLAIM", 20))
+main()
+"""
 
 
 def answer_to_headers(gateway, headers):
@@ -106,15 +116,18 @@ def test_a_suspended_seat_cannot_fill_the_memory_even_with_the_key_of_a_stream(t
 
 def test_a_draining_gateway_counts_no_tokens(tmp_path, upstream):
     upstream.queue(Reply(fault="stall@3"))
-    with Gateway(tmp_path, upstream.url, drain_timeout=100) as gateway, gateway.open():
-        gateway.process.terminate()
-        wait_until(lambda: gateway.http.get("/readyz").status_code == 503)
-        refused = gateway.ask("/v1/messages/count_tokens")
-        assert (refused.status, refused.headers["x-should-retry"], len(upstream.received)) == (503, "true", 1)
+    with Gateway(tmp_path, upstream.url, drain_timeout=100) as gateway:
+        with gateway.open():
+            gateway.process.terminate()
+            wait_until(lambda: gateway.http.get("/readyz").status_code == 503)
+            refused = gateway.ask("/v1/messages/count_tokens")
+            assert (refused.status, refused.headers["x-should-retry"], len(upstream.received)) == (503, "true", 1)
+        gateway.process.wait(30)
 
 
 def test_the_limit_and_the_repeat_may_be_on_different_nodes(tmp_path, upstream, valkey):
-    with nodes(tmp_path, upstream.url, redis_url=valkey.url) as both, ThreadPoolExecutor(4) as pool:
+    command = [sys.executable, "-c", PATIENT_AFTER_A_SIGNAL]
+    with nodes(tmp_path, upstream.url, command=command, redis_url=valkey.url) as both, ThreadPoolExecutor(4) as pool:
         key = {"x-api-key": Admin(both[0]).seat(concurrency=1).key}
         upstream.queue(Reply(fault="stall@3"))
         with both[0].open(headers=key) as live:
@@ -125,6 +138,8 @@ def test_the_limit_and_the_repeat_may_be_on_different_nodes(tmp_path, upstream, 
             upstream.release()
             live.finish()
         assert both[1].ask(content=gzip.compress(BODY), headers=key | GZIP).status == 200
+        for node in both:
+            node.process.send_signal(signal.SIGUSR1)
         for limited in (key, {"x-api-key": both[0].key}):
             once = limited | RESUMABLE | {"idempotency-key": secrets.token_hex()}
             twins = list(pool.map(lambda node, once=once: node.ask(headers=once), both * 2))

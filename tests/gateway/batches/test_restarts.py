@@ -1,17 +1,20 @@
 """No cost is lost or doubled when nobody asks, a node dies, or two nodes share the work."""
 
+import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from decimal import Decimal
+from http.client import HTTPConnection
 
 import anthropic
-import httpx2
 import pytest
 
 from tailrace.simulator import Reply
 from tests.gateway.batches.support import Caller, client_of, cost_at, entries, params
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.cluster import nodes, restart
-from tests.support.gateway.process import database_locked
+from tests.support.gateway.process import VERSION, database_locked
 from tests.support.gateway.telemetry import scrape
 from tests.support.programs import wait_until
 
@@ -60,9 +63,12 @@ def test_kill_9_at_any_stage_loses_and_doubles_no_cost(tmp_path, tailrace_simula
 
 def test_a_batch_is_kept_if_its_caller_leaves_or_the_database_is_locked(gateway, simulator, caller):
     simulator.queue(Reply(fault="wait"))
-    with pytest.raises(anthropic.APITimeoutError):
-        caller.batches.create(requests=entries(params()), timeout=httpx2.Timeout(30, read=0.2))
-    wait_until(lambda: simulator.stalled)
+    with closing(HTTPConnection("127.0.0.1", gateway.http.base_url.port, timeout=30)) as leaving:
+        body, headers = json.dumps({"requests": entries(params())}), {"x-api-key": caller.seat.key, **VERSION}
+        leaving.request("POST", "/v1/messages/batches", body, headers)
+        wait_until(lambda: simulator.stalled)
+        leaving.sock.shutdown(socket.SHUT_WR)
+        assert leaving.sock.recv(1) == b""
     with database_locked(gateway):
         simulator.release()
         wait_until(lambda: "a background job failed" in gateway.log, 60)
@@ -80,11 +86,14 @@ def test_two_nodes_that_meter_a_batch_at_once_charge_it_once(tmp_path, tailrace_
         batch = caller.send(params(max_tokens=100_000), params(model="claude-haiku-4-5"))
         with pytest.raises(anthropic.APIStatusError, match="held by running requests and batches"):
             clients[1].create(requests=entries(params(max_tokens=100_000)))
+        metering = []
         for count, client in enumerate(clients, 1):
             simulator.queue(Reply(), Reply(fault="stall@1"))
-            threads.submit(client.retrieve, batch.id)
+            metering.append(threads.submit(client.retrieve, batch.id))
             wait_until(lambda count=count: simulator.stalled == count)
         simulator.release()
+        # A node counts the cost in its metrics after the commit, and before it answers these.
+        assert [one.result().processing_status for one in metering] == ["ended"] * 2
         for client in clients:
             assert len(list(client.results(batch.id))) == 2
         cost = cost_at(simulator, batch)

@@ -19,10 +19,18 @@ from tests.support.programs import wait_until
 from tests.support.prompts import MARK, Chat, block, words
 
 OVERLOADED = Reply(fault="http=529")
+# The file `clock` says how far ahead the nodes are. Without the file `hasty`, a slow Valkey costs no diagnosis.
 WITH_A_CLOCK = """
 import pathlib, runpy, time
-real, ahead = time.time, pathlib.Path({file!r})
-time.time = lambda: real() + float(ahead.read_text() or 0)
+from tailrace.gateway.cache import history
+real, folder = time.time, pathlib.Path({folder!r})
+time.time = lambda: real() + float((folder / "clock").read_text() or 0)
+
+def call(*arguments, call=history.ValkeyHistory._call, usual=history._SECONDS_FOR_VALKEY):
+    history._SECONDS_FOR_VALKEY = usual if (folder / "hasty").exists() else 20
+    return call(*arguments)
+
+history.ValkeyHistory._call = call
 runpy.run_module("tailrace", run_name="__main__")
 """
 
@@ -45,7 +53,7 @@ def database(postgresql):
 
 @pytest.fixture(scope="module")
 def cluster(folder, shared_simulator, spare, valkey, database):
-    (clock := folder / "clock").write_text("0")
+    (folder / "clock").write_text("0")
     (config := folder / "tailrace.toml").write_text(
         "".join(
             f"[[upstreams]]\nname = '{name}'\nbase_url = '{require_loopback_url(simulator.url)}'\n"
@@ -54,7 +62,7 @@ def cluster(folder, shared_simulator, spare, valkey, database):
     )
     settings = {"redis_url": valkey.url, "log_format": "json", "retry_delay": 0.001, "max_fingerprints_size": "40KB"}
     settings["database_url"] = database
-    command = [sys.executable, "-c", WITH_A_CLOCK.format(file=str(clock))]
+    command = [sys.executable, "-c", WITH_A_CLOCK.format(folder=str(folder))]
     with nodes(folder, None, arguments=["--config", str(config)], command=command, **settings) as running:
         for node in running:
             node.admin = Admin(node)
@@ -184,8 +192,11 @@ def test_valkey_holds_a_bounded_history_that_expires_and_no_store_holds_a_prompt
         chat = Chat(f"{secret} {number}", system=words(secret), tool_choice={"type": "tool", "name": secret})
         callers[number % 2].record(chat.next())
     assert callers[0].why(chat.next() | {"system": words(secret) + "."}) == ("system_changed", "system[0]")
+    with psycopg.connect(database) as connection:
+        (installation,) = connection.execute("SELECT id FROM installation").fetchone()
     with valkey.client() as client:
-        keys = client.keys("*fingerprint*")
+        # Other tests' gateways have used this Valkey too.
+        keys = client.keys(f"tailrace:{installation}:*fingerprint*")
         assert 20 < sum(b":fingerprint:" in key for key in keys) < 40
         assert len(keys) < 40 * 6
         assert all(0 < client.ttl(key) <= 24 * 3600 for key in keys)
@@ -198,12 +209,14 @@ def test_valkey_holds_a_bounded_history_that_expires_and_no_store_holds_a_prompt
     assert ("system_changed" in stored, secret in stored) == (True, False)
 
 
-def test_a_request_does_without_a_valkey_that_does_not_answer(cluster, callers, valkey):
+def test_a_request_does_without_a_valkey_that_does_not_answer(cluster, callers, valkey, folder):
     callers[0].talk(chat := Chat())
+    (folder / "hasty").touch()
     valkey.process.send_signal(signal.SIGSTOP)
     try:
         record = callers[0].record(chat.next() | {"tools": []})
     finally:
         valkey.process.send_signal(signal.SIGCONT)
+        (folder / "hasty").unlink()
     assert (record["outcome"], record["cache_miss"]) == ("complete", None)
     wait_until(lambda: all(node.http.get("/readyz").is_success for node in cluster))

@@ -15,7 +15,7 @@ from tailrace.protocol.request.void_thinking import VOID_SIGNATURE
 from tailrace.simulator import Reply
 from tests.gateway.capacity.support import Crowded, answer_on
 from tests.gateway.cluster.support import new_token
-from tests.support.frames import HELLO
+from tests.support.frames import HELLO, STOP
 from tests.support.gateway.process import QUESTION, Gateway
 from tests.support.gateway.resumable import RESUMABLE, numbered, read
 from tests.support.programs import wait_until
@@ -135,8 +135,10 @@ def test_it_is_erased_when_its_stream_ends_during_a_drain(tmp_path, upstream):
         live.read_until(b"Hello, ")
         assert is_on_disk(node)
         node.process.terminate()
+        wait_until(lambda: node.http.get("/readyz").status_code == 503)
         upstream.release()
-        assert (live.finish().body, node.process.wait(30)) == (numbered(HELLO), 0)
+        # `finish` would ask for the record, and the node may be gone by then.
+        assert (live.read_until(STOP), node.process.wait(30)) == (numbered(HELLO), 0)
     assert not is_on_disk(node)
 
 

@@ -181,7 +181,7 @@ def test_every_upstream_is_tried_first_and_a_takeover_stays_with_the_fallback(tm
 
     write_settings(f"model_aliases = {{ smart = '{OPUS}' }}\nmodel_fallbacks = {{ {OPUS} = '{SONNET}' }}")
     upstream.queue(Reply(fault="hangup"), OVERLOADED, OVERLOADED, Reply(text=TEXT, fault="stall@12"), Reply(text=TEXT))
-    with Gateway(tmp_path, lease_timeout=1) as gateway:
+    with Gateway(tmp_path) as gateway:
         with started(gateway, model="smart") as live:
             live.read_until(b"text_delta", 10)
             gateway.process.kill()
