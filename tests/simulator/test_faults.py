@@ -2,6 +2,7 @@ import gzip
 import http.client
 import json
 import re
+import sys
 
 import pytest
 
@@ -19,7 +20,9 @@ from tests.simulator.support import (
     sent,
 )
 from tests.support.frames import HELLO, HELLO_FRAMES
+from tests.support.gateway.process import QUESTION, VERSION
 from tests.support.programs import wait_until
+from tests.support.sockets import post_by_hand
 
 HALF_AN_EVENT = HELLO_FRAMES[3][: len(HELLO_FRAMES[3]) // 2]
 CUTS = [
@@ -79,6 +82,17 @@ def test_a_reset_breaks_the_connection_at_that_point(failing, position, expected
     with answered(failing(f"reset{position}")) as response, pytest.raises(ConnectionResetError):
         chunks.extend(iter(response.read1, b""))
     assert b"".join(chunks) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, a reset may discard what has not been read")
+def test_a_reset_comes_at_the_same_point_for_a_client_that_reads_late(tailrace_simulator):
+    tailrace_simulator.queue(Reply(body=HELLO_FRAMES[2] * 300, fault="reset@200"))
+    body, chunks = json.dumps(QUESTION | {"stream": True}).encode(), []
+    with post_by_hand(tailrace_simulator.url, {"x-api-key": "any", **VERSION}, body) as connection:
+        wait_until(lambda: [call.events_sent for call in tailrace_simulator.received] == [200])
+        with pytest.raises(ConnectionResetError):
+            chunks.extend(iter(lambda: connection.recv(65536), b""))
+    assert b"".join(chunks).count(HELLO_FRAMES[2]) == 200
 
 
 @pytest.mark.parametrize("fault", ["reset@2", "hangup"])

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import struct
+import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +17,12 @@ from tailrace.simulator.faults import InjectedFault
 from tailrace.simulator.received import Received
 from tailrace.simulator.stalls import Stalls
 
+if sys.platform == "linux":
+    import fcntl
+
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+# Linux's request for the number of bytes that a socket has yet to send. Python has no name for it.
+_SIOCOUTQNSD = 0x894B
 
 
 def simulated_error(status: int, kind: str | None = None) -> APIError:
@@ -28,13 +34,21 @@ def error_of_type(kind: str) -> APIError:
 
 
 async def reset(request: web.Request) -> None:
-    """End the connection with a TCP reset, once what was written has left this process."""
-    while (transport := request.transport) and transport.get_write_buffer_size():  # noqa: ASYNC110
+    """End the connection with a TCP reset, once what was written has been sent. A reset discards the rest."""
+    while (transport := request.transport) and _has_unsent_bytes(transport):  # noqa: ASYNC110
         await asyncio.sleep(0.001)
     if transport:
         with suppress(OSError):
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         transport.abort()
+
+
+def _has_unsent_bytes(transport: asyncio.Transport) -> bool:
+    if sys.platform == "linux" and not transport.is_closing():
+        in_kernel = fcntl.ioctl(transport.get_extra_info("socket").fileno(), _SIOCOUTQNSD, bytes(4))
+        if any(in_kernel):
+            return True
+    return transport.get_write_buffer_size() > 0
 
 
 class ResponseWriter:
