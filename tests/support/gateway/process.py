@@ -148,7 +148,8 @@ class Gateway:
 
     def stored_bytes(self):
         """All that is in SQLite's files, with the write-ahead log and what was deleted but not erased."""
-        return b"".join(file.read_bytes() for file in self.database.parent.glob("tailrace.db*"))
+        # The log is read first, since a checkpoint moves data from it to the main file.
+        return b"".join(file.read_bytes() for file in sorted(self.database.parent.glob("tailrace.db*"), reverse=True))
 
     @property
     def key(self):
