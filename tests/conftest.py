@@ -81,7 +81,7 @@ def shared_gateway(recovery="off", scope="module", **settings):
 
 gateway = shared_gateway(scope="session", retry_delay=0.001)
 pinging_gateway = shared_gateway(ping_interval=0.1)
-impatient_gateway = shared_gateway(idle_timeout=1, progress_timeout=2, caller_timeout=1, ping_interval=0.4)
+impatient_gateway = shared_gateway(idle_timeout=3, caller_timeout=2)
 small_gateway = shared_gateway(max_body_size="64KB", max_event_size="16KB")
 
 

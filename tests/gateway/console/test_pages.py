@@ -193,7 +193,7 @@ def test_a_share_is_100_percent_only_if_nothing_was_lost():
 def test_a_stall_is_the_longest_gap(impatient_gateway, upstream):
     upstream.queue(Reply(body=HELLO, fault="stall@3"))
     (attempt,) = impatient_gateway.ask().record["attempts"]
-    assert (attempt["ending"], attempt["timing"]["longest_gap_ms"] >= 990) == ("stall", True)
+    assert (attempt["ending"], attempt["timing"]["longest_gap_ms"] >= 2990) == ("stall", True)
 
 
 @pytest.mark.parametrize(
