@@ -140,7 +140,10 @@ def test_a_node_that_wakes_past_its_lease_changes_nothing_but_its_own_plain_stre
             before = it.admin.all("requests", limit=1000)
             assert other.record(plain.id)["outcome"] == "interrupted"
             frozen.process.send_signal(signal.SIGCONT)
-            assert (plain.finish().body, other.record(plain.id)["outcome"]) == (HELLO, "complete")
+            assert plain.finish().body == HELLO
+            # A call to a store that the freeze caught fails on waking, and the node then needs a second try.
+            wait_until(lambda: other.record(plain.id)["outcome"] == "complete")
+            wait_until(lambda: frozen.http.get("/readyz").json() == {"status": "ok"})
         records = check(readers, it.admin)
         assert records == [record for record in before if record["resumable"]]
         assert sum(record["outcome"] == "recovered" for record in records) > 50
