@@ -5,6 +5,7 @@ import random
 import secrets
 import signal
 from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime
 from time import monotonic
 
 import psutil
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 
 from tailrace.config.values import DatabaseURL, RedisURL
 from tailrace.gateway.accounts.seats import create_seat
+from tailrace.gateway.ledger.reads import Read, ReadLog
 from tailrace.gateway.store.database import Store
 from tailrace.gateway.store.errors import StoreError
 from tailrace.gateway.store.leases import leases_in
@@ -94,6 +96,16 @@ async def test_a_takeover_that_waits_for_an_append_starts_after_its_events(datab
         taking = asyncio.create_task(backend.take_over(row.id, "node-1", "node-2"))
         await until(lambda: waiting(2))
     assert (await appending, (await taking)[0].last_id) == (set(), 1)
+
+
+async def test_reads_are_not_written_in_a_pipeline_where_a_frozen_node_would_keep_the_lock(database, monkeypatch):
+    """PostgreSQL's limit on an idle transaction does not run between a pipeline's statements."""
+    monkeypatch.delattr(psycopg.Cursor, "executemany")
+    log, noted = ReadLog(database), [Read("trq_1", f"read_{number}", datetime.now(UTC), 0) for number in range(3)]
+    for read in noted:
+        log.note(read)
+    await log.write()
+    assert await ReadLog(database).of("trq_1") == noted
 
 
 async def test_a_prompt_leaves_sqlites_files_when_its_stream_ends(tmp_path):

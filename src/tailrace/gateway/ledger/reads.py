@@ -80,7 +80,8 @@ def _write_reads(noted: Sequence[Read], connection: sa.Connection) -> None:
     insert = insert_into(reads, connection.dialect.name)
     ending = {name: insert.excluded[name] for name in ("last_id", "ended_at", "ending")}
     upsert = insert.on_conflict_do_update(index_elements=[*reads.primary_key], set_=ending)
-    connection.execute(upsert, [asdict(read) for read in noted])
+    # With RETURNING it is one statement. A node that froze between several would keep all others from writing.
+    connection.execute(upsert.returning(reads.c.id), [asdict(read) for read in noted])
     streams = sa.select(reads.c.request_id).where(reads.c.request_id.in_({read.request_id for read in noted}))
     over_the_limit = streams.group_by(reads.c.request_id).having(sa.func.count() > MOST_READS)
     for request_id in connection.scalars(over_the_limit).all():
