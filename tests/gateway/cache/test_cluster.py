@@ -1,6 +1,5 @@
 """Two nodes in front of two upstreams, each upstream with a cache of its own."""
 
-import signal
 import sys
 from contextlib import ExitStack
 from decimal import Decimal
@@ -15,7 +14,7 @@ from tests.support.gateway.cluster import nodes
 from tests.support.gateway.console import Visitor
 from tests.support.gateway.telemetry import log_of, scrape
 from tests.support.isolation import require_loopback_url
-from tests.support.programs import wait_until
+from tests.support.programs import frozen, wait_until
 from tests.support.prompts import MARK, Chat, block, words
 
 OVERLOADED = Reply(fault="http=529")
@@ -212,11 +211,10 @@ def test_valkey_holds_a_bounded_history_that_expires_and_no_store_holds_a_prompt
 def test_a_request_does_without_a_valkey_that_does_not_answer(cluster, callers, valkey, folder):
     callers[0].talk(chat := Chat())
     (folder / "hasty").touch()
-    valkey.process.send_signal(signal.SIGSTOP)
     try:
-        record = callers[0].record(chat.next() | {"tools": []})
+        with frozen(valkey.process):
+            record = callers[0].record(chat.next() | {"tools": []})
     finally:
-        valkey.process.send_signal(signal.SIGCONT)
         (folder / "hasty").unlink()
     assert (record["outcome"], record["cache_miss"]) == ("complete", None)
     wait_until(lambda: all(node.http.get("/readyz").is_success for node in cluster))

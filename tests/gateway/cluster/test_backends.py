@@ -3,12 +3,10 @@
 import asyncio
 import random
 import secrets
-import signal
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from time import monotonic
 
-import psutil
 import psycopg
 import pytest
 import sqlalchemy as sa
@@ -24,7 +22,7 @@ from tailrace.gateway.store.valkey import Valkey
 from tailrace.gateway.streams.backend import PIECE_SIZE, UNKNOWN_SEAT, Batch, StreamIdentity
 from tailrace.gateway.streams.sql_backend import SQLBackend
 from tailrace.gateway.streams.valkey_backend import ValkeyBackend
-from tests.support.programs import wait_until
+from tests.support.programs import frozen, wait_until
 from tests.support.sockets import refusing_port
 
 pytestmark = pytest.mark.anyio
@@ -54,22 +52,6 @@ async def on_valkey(valkey, lease_timeout=60.0):
     async with Valkey(RedisURL(valkey.url), name := secrets.token_hex(4), "node-1", lease_timeout) as node:
         node.prefix = f"tailrace:{name}:"
         yield node, ValkeyBackend(node, lambda: 0)
-
-
-@contextmanager
-def frozen(server):
-    processes = [parent := psutil.Process(server.process.pid), *parent.children()]
-
-    def send(number):
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
-
-    send(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        send(signal.SIGCONT)
 
 
 async def until(condition):
@@ -267,7 +249,7 @@ async def test_a_store_that_was_frozen_takes_no_node_for_dead(request, database,
         """Return None if this machine was so slow that the lease had run out before the freeze."""
         added_at = monotonic()
         await add_a_silent_node(timeout)
-        with frozen(store):
+        with frozen(store.process):
             frozen_at = monotonic()
             await until(lambda: monotonic() > frozen_at + timeout)
             return monotonic() if frozen_at < added_at + timeout else None

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import signal
 import sys
 import time
 
@@ -17,6 +16,7 @@ from tailrace.simulator import Reply
 from tests.support.frames import HELLO
 from tests.support.gateway.cluster import nodes
 from tests.support.gateway.crowd import reconnect, start_streams
+from tests.support.programs import frozen
 
 READERS = 100
 # A store's time to answer. Each queue takes longer than this, and a busy machine's pauses do not.
@@ -65,12 +65,9 @@ def test_a_wait_behind_other_calls_does_not_count_against_valkey_but_a_silence_f
                 time.sleep(TIMEOUT / 240)  # noqa: ASYNC251
 
             await asyncio.gather(*(call() for _ in range(300)))
-            valkey.process.send_signal(signal.SIGSTOP)
-            try:
+            with frozen(valkey.process):
                 # If each had its own time to wait, these would outlast the test's time limit.
                 return await asyncio.gather(*(call() for _ in range(1000)), return_exceptions=True)
-            finally:
-                valkey.process.send_signal(signal.SIGCONT)
 
     monkeypatch.setattr(valkey_client, "_SECONDS", TIMEOUT)
     assert {isinstance(one, StoreError) for one in asyncio.run(run())} == {True}

@@ -1,6 +1,5 @@
 """Whenever a store fails, what the caller got, the record, the metrics, the log, the span and the console agree."""
 
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -16,7 +15,7 @@ from tests.support.gateway.process import Gateway, database_locked, events_in
 from tests.support.gateway.resumable import cancel, finished, numbered, read, started
 from tests.support.gateway.telemetry import attributes, collecting, log_of, scrape, wait_for_spans
 from tests.support.outside.servers import Valkey
-from tests.support.programs import wait_until
+from tests.support.programs import frozen, wait_until
 
 LOST = "The gateway has lost this stream: Valkey no longer has it."
 STALLING = Reply(body=HELLO, fault="stall@3")
@@ -171,11 +170,8 @@ def open_spare_connections(gateway, valkey):
 def test_a_refused_request_counts_once_though_valkey_opens_its_stream_later(instrumented, valkey):
     with instrumented(STALLING, redis_url=f"{valkey.url}?socket_timeout=4") as gateway:
         open_spare_connections(gateway, valkey)
-        valkey.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(valkey.process):
             answer = finished(gateway)
-        finally:
-            valkey.process.send_signal(signal.SIGCONT)
         request_id, message = answer.record["id"], answer.error[1]
         stored = wait_until(lambda: (got := read(gateway, request_id)).status_code == 200 and got.content)
         assert [event["error"]["message"] for event in events_in(stored)] == [message]

@@ -2,7 +2,6 @@
 
 import json
 import select
-import signal
 from contextlib import ExitStack
 
 import pytest
@@ -14,7 +13,7 @@ from tests.gateway.console.browsing import sign_in
 from tests.support.frames import HELLO
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.process import QUESTION, VERSION, Gateway
-from tests.support.programs import wait_until
+from tests.support.programs import frozen, wait_until
 from tests.support.sockets import post_by_hand
 
 NO_CREDIT = "Your credit balance is too low to access the Anthropic API."
@@ -130,12 +129,9 @@ def test_an_open_page_says_when_its_gateway_is_frozen_or_dead(page, tmp_path, up
         assert gateway.ask().status == 200
         open_overview(page, Admin(gateway))
         expect(state := page.locator("#now .state")).to_have_text("healthy")
-        gateway.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(gateway.process):
             expect(page.get_by_role("alert")).to_contain_text("The gateway is not answering")
             expect(state).to_have_text("unknown")
-        finally:
-            gateway.process.send_signal(signal.SIGCONT)
         expect(state).to_have_text("healthy")
         expect(page.get_by_role("alert")).to_have_count(0)
         gateway.process.kill()
