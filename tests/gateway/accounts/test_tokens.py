@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import time
 
 import pytest
 
@@ -151,14 +150,12 @@ def test_a_streams_token_is_only_for_the_seat_and_the_user_that_started_it(gatew
 def test_a_token_expires_and_dies_with_its_key(gateway):
     key = gateway.new_key("web-app")
     stream_id = finished(gateway).record["id"]
-    brief, lasting = (token(gateway, key["key"], scope="read", stream=stream_id, expires_in=life) for life in (0.2, 99))
+    brief, lasting = (token(gateway, key["key"], scope="read", stream=stream_id, expires_in=time) for time in (0.2, 99))
     wait_until(lambda: read(gateway, stream_id, key=brief).status_code == 401)
     assert "has expired" in refusal(read(gateway, stream_id, key=brief))[1]
     assert read(gateway, stream_id, key=lasting).status_code == 200
     gateway.run("keys", "revoke", key["id"])
-    deadline = time.monotonic() + 2
-    wait_until(lambda: time.monotonic() > deadline or read(gateway, stream_id, key=lasting).status_code == 401)
-    assert read(gateway, stream_id, key=lasting).status_code == 401
+    wait_until(lambda: read(gateway, stream_id, key=lasting).status_code == 401, seconds=2)
     assert refusal(read(gateway, stream_id, key=lasting + "0"))[0] == 401
 
 

@@ -100,7 +100,7 @@ def test_both_keys_work_during_an_overlap_and_the_old_ones_tokens_end_with_it(ad
     assert timedelta(minutes=59) < left < timedelta(hours=1)
     assert admin.send("POST", f"keys/{seat.key_id}/rotate").status_code == 409
     admin.call("PATCH", f"keys/{seat.key_id}", {"expires_at": "0.1s"})
-    wait_until(lambda: [answer.status for answer in answers()] == [401, 401, 200])
+    wait_until(lambda: [answer.status for answer in answers()] == [401, 401, 200], seconds=3)
     assert "was replaced, and stopped working at" in answers()[0].error[1]
     assert admin.get(f"seats/{seat.name}")["active_keys"] == 1
 
