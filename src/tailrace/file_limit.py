@@ -7,12 +7,13 @@ import math
 import os
 import sys
 import time
+from contextlib import suppress
 
 if sys.platform != "win32":
     import resource
 
 _IN_PLACE_OF_UNLIMITED = 2**20
-_SHARE_TO_WARN_AT = 0.9
+_SHARE_TO_WARN_AT, _SHARE_WITH_ROOM = 0.9, 0.8
 _SECONDS_BETWEEN_CHECKS = 1
 _SECONDS_BETWEEN_WARNINGS = 60
 
@@ -54,6 +55,15 @@ class DescriptorMonitor:
 def is_short_of_descriptors(newest: int) -> bool:
     """`newest` is a descriptor that has just been opened. A shortage at that moment counts too."""
     return _shortage(newest) is not None
+
+
+def has_descriptors_to_spare() -> bool:
+    """This counts them all, which is slow. Where they cannot be listed, it assumes so."""
+    if sys.platform != "win32":
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(OSError):
+            return limit == resource.RLIM_INFINITY or len(os.listdir("/dev/fd")) < limit * _SHARE_WITH_ROOM  # noqa: PTH208
+    return True
 
 
 def _shortage(newest: int = 0) -> str | None:

@@ -1,6 +1,7 @@
 import asyncio
 import select
 import socket
+import sys
 from contextlib import ExitStack, suppress
 from http.client import HTTPResponse
 from types import SimpleNamespace
@@ -26,6 +27,14 @@ from tests.support.programs import frozen, wait_until
 
 SLOW = {"content-length": 1000}
 HEALTH_CHECK = b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"
+COUNTING_EVERY = """
+from tailrace.cli import main
+from tailrace.gateway.capacity import connections
+
+connections._SECONDS_BETWEEN_COUNTS = {}
+main()
+"""
+with_rlimit = pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="limits another process's descriptors")
 
 
 def fill(node, stack, seat, count):
@@ -111,13 +120,13 @@ def test_unfinished_headers_cannot_fill_the_memory(node):
         assert all(map(is_closed, select.select(held, [], [], 0)[0]))
 
 
-@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="limits the descriptors of another process")
-def test_idle_connections_make_way_when_descriptors_run_short(node):
-    process = psutil.Process(node.process.pid)
-    before = process.rlimit(psutil.RLIMIT_NOFILE)
-    with ExitStack() as stack:
-        process.rlimit(psutil.RLIMIT_NOFILE, (process.num_fds() + 150, before[1]))
-        stack.callback(process.rlimit, psutil.RLIMIT_NOFILE, before)
+@with_rlimit
+@pytest.mark.parametrize("seconds_between_counts", [0, 600])
+def test_idle_connections_make_way_when_descriptors_run_short(tmp_path, upstream, seconds_between_counts):
+    command = [sys.executable, "-c", COUNTING_EVERY.format(seconds_between_counts)]
+    with Crowded(tmp_path, upstream.url, command=command) as node, ExitStack() as stack:
+        seat, process = node.admin.seat(), psutil.Process(node.process.pid)
+        process.rlimit(psutil.RLIMIT_NOFILE, (process.num_fds() + 150, process.rlimit(psutil.RLIMIT_NOFILE)[1]))
         for _ in range(30):
             # A node that has paused finds them all at once.
             with frozen(node.process):
@@ -126,7 +135,28 @@ def test_idle_connections_make_way_when_descriptors_run_short(node):
                 (check := node.connect()).sendall(HEALTH_CHECK)
             with check:
                 assert answer_on(check)[0] == 200
-        assert node.modest.ask().record["outcome"] == "complete"
+        assert seat.ask().record["outcome"] == "complete"
+
+
+@with_rlimit
+def test_no_connection_makes_way_once_descriptors_are_no_longer_short(tmp_path, upstream):
+    def closes_none():
+        before = node.metric("closed_idle_connections_total")
+        stack.enter_context(node.connect())
+        assert on_a_new_connection(node, "/healthz") == 200
+        return node.metric("closed_idle_connections_total") == before
+
+    with Crowded(tmp_path, upstream.url, "caller_timeout = 300") as node, ExitStack() as stack:
+        seat, process = node.admin.seat(), psutil.Process(node.process.pid)
+        oldest, *_ = [stack.enter_context(node.connect()) for _ in range(100)]
+        assert closes_none()
+        usual = process.rlimit(psutil.RLIMIT_NOFILE)
+        process.rlimit(psutil.RLIMIT_NOFILE, (process.num_fds() + 8, usual[1]))
+        # This one finds them short, and stays open.
+        stack.enter_context(node.begin(seat, SLOW))
+        assert is_closed(oldest)
+        process.rlimit(psutil.RLIMIT_NOFILE, usual)
+        wait_until(closes_none)
 
 
 def test_a_lone_seat_may_take_the_whole_node_and_the_operator_still_gets_in(tmp_path, upstream):

@@ -9,13 +9,15 @@ import asyncio
 import math
 from collections import OrderedDict
 from collections.abc import Callable
+from time import monotonic
 
-from tailrace.file_limit import is_short_of_descriptors
+from tailrace.file_limit import has_descriptors_to_spare, is_short_of_descriptors
 from tailrace.gateway.capacity.shares import Shares
 
 # However full the node is, a new connection has until this many more have come to say whose it is.
 _LEAST_IDLE, _SHARE_FOR_STRANGERS = 32, 0.05
 _MOST_UNCLAIMED_BYTES = 32 * 1024 * 1024
+_SECONDS_BETWEEN_COUNTS = 1
 
 
 class Connections:
@@ -25,27 +27,16 @@ class Connections:
         self._strangers: OrderedDict[Connection, None] = OrderedDict()
         self._other_idle: OrderedDict[Connection, None] = OrderedDict()
         self._unclaimed: OrderedDict[Connection, int] = OrderedDict()
-        self._open_when_short: OrderedDict[Connection, int] = OrderedDict()
-        """The connections that found descriptors short, each with the number that were open then."""
+        self._open_when_short, self._next_count_at = math.inf, -math.inf
 
     def add(self, transport: asyncio.Transport) -> "Connection":
         self.open += 1
         self._strangers[connection := Connection(self, transport.abort)] = None
-        if idle := self._next_to_close():
-            if is_short_of_descriptors(_descriptor_of(transport)):
-                self._open_when_short[connection] = self.open
-                self._close(idle)
-            # A freed descriptor hides a shortage from the check, so one that was found lasts while as many are open.
-            elif self.open >= next(iter(self._open_when_short.values()), math.inf):
-                self._close(idle)
+        if (idle := self._next_to_close()) and self._is_short_of_descriptors(transport):
+            self._close(idle)
         while self.open > self._limit() and (idle := self._next_to_close()):
             self._close(idle)
         return connection
-
-    def remove(self, connection: "Connection") -> None:
-        self.mark_busy(connection)
-        self._open_when_short.pop(connection, None)
-        self.open -= 1
 
     def mark_idle(self, connection: "Connection", *, is_stranger: bool) -> None:
         self.mark_busy(connection)
@@ -62,6 +53,17 @@ class Connections:
             self._unclaimed_bytes += size
             while self._unclaimed_bytes > _MOST_UNCLAIMED_BYTES:
                 self._close(next(iter(self._unclaimed)))
+
+    def _is_short_of_descriptors(self, newest: asyncio.Transport) -> bool:
+        """A freed descriptor hides a shortage from the quick check, so only a count can end one that was found."""
+        now = monotonic()
+        if is_short_of_descriptors(_descriptor_of(newest)):
+            self._open_when_short = self.open
+        elif self.open >= self._open_when_short and now >= self._next_count_at:
+            self._next_count_at = now + _SECONDS_BETWEEN_COUNTS
+            if has_descriptors_to_spare():
+                self._open_when_short = math.inf
+        return self.open >= self._open_when_short
 
     def _next_to_close(self) -> "Connection | None":
         if len(self._strangers) > max(_LEAST_IDLE, self.open * _SHARE_FOR_STRANGERS):
@@ -117,7 +119,8 @@ class Connection:
         if self._abort:
             self._abort = None
             self.rest()
-            self._connections.remove(self)
+            self._connections.mark_busy(self)
+            self._connections.open -= 1
 
     def _release_seat(self) -> None:
         if self._seat_id is not None:
