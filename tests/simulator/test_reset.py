@@ -1,6 +1,7 @@
 """One simulator, or one gateway, shared by many tests."""
 
 import socket
+import sys
 from urllib.parse import urlsplit
 
 import httpx2
@@ -31,6 +32,7 @@ def test_a_reset_ends_held_replies_and_forgets_the_rest(tailrace_simulator):
         assert (response.status_code, len(tailrace_simulator.received)) == (200, 1)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the port is reserved only on Linux")
 def test_the_port_is_not_free_in_the_middle_of_a_reset(tailrace_simulator):
     class TriesThePort(list):
         def clear(self):

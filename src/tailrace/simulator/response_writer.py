@@ -45,9 +45,10 @@ async def reset(request: web.Request) -> None:
 
 def _has_unsent_bytes(transport: asyncio.Transport) -> bool:
     if sys.platform == "linux" and not transport.is_closing():
-        in_kernel = fcntl.ioctl(transport.get_extra_info("socket").fileno(), _SIOCOUTQNSD, bytes(4))
-        if any(in_kernel):
-            return True
+        # A sandbox that imitates Linux may not know the request.
+        with suppress(OSError):
+            if any(fcntl.ioctl(transport.get_extra_info("socket").fileno(), _SIOCOUTQNSD, bytes(4))):
+                return True
     return transport.get_write_buffer_size() > 0
 
 
