@@ -16,7 +16,7 @@ from tests.support.frames import HELLO, HELLO_CUT, HELLO_FRAMES, error
 from tests.support.gateway.admin import Admin
 from tests.support.gateway.process import QUESTION, VERSION
 from tests.support.isolation import environment
-from tests.support.programs import TAILRACE, run_tailrace, wait_until
+from tests.support.programs import TAILRACE, run_tailrace
 
 INCIDENTS = {
     "a reset inside an event": Reply(body=HELLO, fault="stall=0.05@3.5,reset@3.5"),
@@ -82,15 +82,13 @@ def test_an_answer_that_comes_in_one_chunk_has_a_first_token(captured, export, u
     assert captured.ask().record["attempts"][0]["timing"]["first_token_ms"] is not None
 
 
-def test_a_stall_replays_as_a_stall(captured, export, upstream):
+def test_a_stall_replays_as_a_stall(captured, export, upstream, impatient_gateway):
     upstream.queue(Reply(body=HELLO, fault="close@3"))
     file = export(captured.ask())
     file.write_text(json.dumps(json.loads(file.read_text()) | {"ending": "stall", "line": "open"}))
     upstream.queue(Reply(replay=file))
-    with captured.open() as live:
-        assert live.read_until(HELLO_CUT) == HELLO_CUT
-        wait_until(lambda: upstream.stalled)
-        assert captured.get(f"requests/{live.id}")["outcome"] == "running"
+    answer = impatient_gateway.ask()
+    assert (answer.ending, answer.body.startswith(HELLO_CUT)) == (("failed", "stall"), True)
 
 
 def test_from_the_commands_to_a_replay_that_keeps_its_pauses(gateway, admin, upstream, tmp_path):

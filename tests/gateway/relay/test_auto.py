@@ -52,14 +52,12 @@ def test_thinking_that_is_cut_is_voided_and_the_next_turn_is_accepted(gateway, u
 
 @pytest.mark.parametrize("rewind", ["false", "true"])
 @pytest.mark.parametrize("mode", MODES)
-def test_no_mode_loses_words_of_a_long_text_that_repeats_itself(gateway, upstream, mode, rewind):
-    def ask(fault):
-        upstream.queue(Reply(fault=fault))
-        messages = [{"role": "user", "content": "[words:600]"}]
+def test_no_mode_loses_words_of_a_long_text_that_repeats_itself(gateway, mode, rewind):
+    def ask(prompt):
+        messages = [{"role": "user", "content": f"[words:600] {prompt}"}]
         return gateway.ask(mode=mode, headers={"tailrace-rewind": rewind}, messages=messages, **THINKING)
 
-    # A reset would discard what the simulator's socket has not sent yet, which can be all of the text.
-    whole, answer = tailrace.assemble([ask("").body]).text, ask("close@315")
+    whole, answer = tailrace.assemble([ask("").body]).text, ask("[cut]")
     assert len(whole.split()) == 600
     if mode == "off" or (mode, rewind) == ("safe", "false"):
         assert (answer.ending, answer.error[0]) == (("failed", "cut"), "api_error")
