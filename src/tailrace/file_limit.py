@@ -7,7 +7,6 @@ import math
 import os
 import sys
 import time
-from contextlib import suppress
 
 if sys.platform != "win32":
     import resource
@@ -58,12 +57,14 @@ def is_short_of_descriptors(newest: int) -> bool:
 
 
 def has_descriptors_to_spare() -> bool:
-    """This counts them all, which is slow. Where they cannot be listed, it assumes so."""
-    if sys.platform != "win32":
-        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(OSError):
-            return limit == resource.RLIM_INFINITY or len(os.listdir("/dev/fd")) < limit * _SHARE_WITH_ROOM  # noqa: PTH208
-    return True
+    """This counts them all, which is slow. On a system that has no list of them, it assumes so."""
+    if sys.platform == "win32":
+        return True
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        return limit == resource.RLIM_INFINITY or len(os.listdir("/dev/fd")) < limit * _SHARE_WITH_ROOM  # noqa: PTH208
+    except OSError as error:
+        return error.errno not in (errno.EMFILE, errno.ENFILE)
 
 
 def _shortage(newest: int = 0) -> str | None:

@@ -20,9 +20,11 @@ from tailrace.gateway.settings.schema import Settings
 from tailrace.hosting import listening, new_event_loop
 from tailrace.simulator import Reply
 from tests.gateway.capacity.support import Crowded, answer_on, is_closed
+from tests.support import forks
 from tests.support.frames import HELLO
 from tests.support.gateway.process import QUESTION
 from tests.support.gateway.resumable import RESUMABLE, cancel, read
+from tests.support.isolation import environment
 from tests.support.programs import frozen, wait_until
 
 SLOW = {"content-length": 1000}
@@ -33,6 +35,14 @@ from tailrace.gateway.capacity import connections
 
 connections._SECONDS_BETWEEN_COUNTS = {}
 main()
+"""
+COUNTING_WITH_NONE_LEFT = """
+import resource
+from tailrace.file_limit import has_descriptors_to_spare
+
+before = has_descriptors_to_spare()
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+print(before, has_descriptors_to_spare())
 """
 with_rlimit = pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="limits another process's descriptors")
 
@@ -157,6 +167,40 @@ def test_no_connection_makes_way_once_descriptors_are_no_longer_short(tmp_path, 
         assert is_closed(oldest)
         process.rlimit(psutil.RLIMIT_NOFILE, usual)
         wait_until(closes_none)
+
+
+@with_rlimit
+def test_a_shortage_that_has_passed_closes_nothing_at_a_later_peak(tmp_path, upstream):
+    def connect(stack, count):
+        held = [stack.enter_context(node.connect()) for _ in range(count)]
+        assert on_a_new_connection(node, "/healthz") == 200
+        return held
+
+    def limit_to(count):
+        process.rlimit(psutil.RLIMIT_NOFILE, (count, process.rlimit(psutil.RLIMIT_NOFILE)[1]))
+
+    command = [sys.executable, "-c", COUNTING_EVERY.format(0)]
+    with Crowded(tmp_path, upstream.url, "caller_timeout = 300", command=command) as node:
+        process = psutil.Process(node.process.pid)
+        with ExitStack() as first_peak:
+            oldest, *_ = connect(first_peak, 200)
+            limit_to((in_use := process.num_fds()) + 15)
+            connect(first_peak, 5)
+            assert is_closed(oldest)
+        wait_until(lambda: node.metric("connections") < 10)
+        assert on_a_new_connection(node, "/healthz") == 200
+        before = node.metric("closed_idle_connections_total")
+        # The next peak is too high to end a shortage, and too low to start one.
+        limit_to(int(in_use / 0.81))
+        with ExitStack() as second_peak:
+            connect(second_peak, 205)
+            assert node.metric("closed_idle_connections_total") == before
+
+
+@with_rlimit
+def test_a_count_that_finds_no_descriptor_for_itself_ends_no_shortage(tmp_path):
+    done = forks.run([sys.executable, "-c", COUNTING_WITH_NONE_LEFT], cwd=tmp_path, env=environment(tmp_path))
+    assert (done.stdout, done.stderr) == ("True False\n", "")
 
 
 def test_a_lone_seat_may_take_the_whole_node_and_the_operator_still_gets_in(tmp_path, upstream):

@@ -32,6 +32,7 @@ class Connections:
     def add(self, transport: asyncio.Transport) -> "Connection":
         self.open += 1
         self._strangers[connection := Connection(self, transport.abort)] = None
+        self._end_shortage_if_over()
         if (idle := self._next_to_close()) and self._is_short_of_descriptors(transport):
             self._close(idle)
         while self.open > self._limit() and (idle := self._next_to_close()):
@@ -55,15 +56,16 @@ class Connections:
                 self._close(next(iter(self._unclaimed)))
 
     def _is_short_of_descriptors(self, newest: asyncio.Transport) -> bool:
-        """A freed descriptor hides a shortage from the quick check, so only a count can end one that was found."""
-        now = monotonic()
         if is_short_of_descriptors(_descriptor_of(newest)):
             self._open_when_short = self.open
-        elif self.open >= self._open_when_short and now >= self._next_count_at:
+        return self.open >= self._open_when_short
+
+    def _end_shortage_if_over(self) -> None:
+        """A freed descriptor hides a shortage from the quick check, so only a count can end one that was found."""
+        if self._open_when_short < math.inf and (now := monotonic()) >= self._next_count_at:
             self._next_count_at = now + _SECONDS_BETWEEN_COUNTS
             if has_descriptors_to_spare():
                 self._open_when_short = math.inf
-        return self.open >= self._open_when_short
 
     def _next_to_close(self) -> "Connection | None":
         if len(self._strangers) > max(_LEAST_IDLE, self.open * _SHARE_FOR_STRANGERS):
