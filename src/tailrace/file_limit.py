@@ -51,6 +51,10 @@ class DescriptorMonitor:
             self.check()
 
 
+def is_out_of_descriptors(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
+
+
 def is_short_of_descriptors(newest: int) -> bool:
     """`newest` is a descriptor that has just been opened. A shortage at that moment counts too."""
     return _shortage(newest) is not None
@@ -64,7 +68,7 @@ def has_descriptors_to_spare() -> bool:
     try:
         return limit == resource.RLIM_INFINITY or len(os.listdir("/dev/fd")) < limit * _SHARE_WITH_ROOM  # noqa: PTH208
     except OSError as error:
-        return error.errno not in (errno.EMFILE, errno.ENFILE)
+        return not is_out_of_descriptors(error)
 
 
 def _shortage(newest: int = 0) -> str | None:

@@ -55,6 +55,13 @@ def frozen(process):
         send(signal.SIGCONT)
 
 
+def limit_descriptors(process, count):
+    """Sets the soft limit of a psutil process, and returns the one that it had."""
+    soft, hard = process.rlimit(psutil.RLIMIT_NOFILE)
+    process.rlimit(psutil.RLIMIT_NOFILE, (count, hard))
+    return soft
+
+
 def wait_until(condition, seconds=20):
     """Poll until `condition` gives something true, and return that. A poll that began in time may take any time."""
     began = time.monotonic()

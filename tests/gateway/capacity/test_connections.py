@@ -25,7 +25,7 @@ from tests.support.frames import HELLO
 from tests.support.gateway.process import QUESTION
 from tests.support.gateway.resumable import RESUMABLE, cancel, read
 from tests.support.isolation import environment
-from tests.support.programs import frozen, wait_until
+from tests.support.programs import frozen, limit_descriptors, wait_until
 
 SLOW = {"content-length": 1000}
 HEALTH_CHECK = b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"
@@ -136,7 +136,7 @@ def test_idle_connections_make_way_when_descriptors_run_short(tmp_path, upstream
     command = [sys.executable, "-c", COUNTING_EVERY.format(seconds_between_counts)]
     with Crowded(tmp_path, upstream.url, command=command) as node, ExitStack() as stack:
         seat, process = node.admin.seat(), psutil.Process(node.process.pid)
-        process.rlimit(psutil.RLIMIT_NOFILE, (process.num_fds() + 150, process.rlimit(psutil.RLIMIT_NOFILE)[1]))
+        limit_descriptors(process, process.num_fds() + 150)
         for _ in range(30):
             # A node that has paused finds them all at once.
             with frozen(node.process):
@@ -160,12 +160,11 @@ def test_no_connection_makes_way_once_descriptors_are_no_longer_short(tmp_path, 
         seat, process = node.admin.seat(), psutil.Process(node.process.pid)
         oldest, *_ = [stack.enter_context(node.connect()) for _ in range(100)]
         assert closes_none()
-        usual = process.rlimit(psutil.RLIMIT_NOFILE)
-        process.rlimit(psutil.RLIMIT_NOFILE, (process.num_fds() + 8, usual[1]))
+        usual = limit_descriptors(process, process.num_fds() + 8)
         # This one finds them short, and stays open.
         stack.enter_context(node.begin(seat, SLOW))
         assert is_closed(oldest)
-        process.rlimit(psutil.RLIMIT_NOFILE, usual)
+        limit_descriptors(process, usual)
         wait_until(closes_none)
 
 
@@ -176,22 +175,19 @@ def test_a_shortage_that_has_passed_closes_nothing_at_a_later_peak(tmp_path, ups
         assert on_a_new_connection(node, "/healthz") == 200
         return held
 
-    def limit_to(count):
-        process.rlimit(psutil.RLIMIT_NOFILE, (count, process.rlimit(psutil.RLIMIT_NOFILE)[1]))
-
     command = [sys.executable, "-c", COUNTING_EVERY.format(0)]
     with Crowded(tmp_path, upstream.url, "caller_timeout = 300", command=command) as node:
         process = psutil.Process(node.process.pid)
         with ExitStack() as first_peak:
             oldest, *_ = connect(first_peak, 200)
-            limit_to((in_use := process.num_fds()) + 15)
+            limit_descriptors(process, (in_use := process.num_fds()) + 15)
             connect(first_peak, 5)
             assert is_closed(oldest)
         wait_until(lambda: node.metric("connections") < 10)
         assert on_a_new_connection(node, "/healthz") == 200
         before = node.metric("closed_idle_connections_total")
         # The next peak is too high to end a shortage, and too low to start one.
-        limit_to(int(in_use / 0.81))
+        limit_descriptors(process, int(in_use / 0.81))
         with ExitStack() as second_peak:
             connect(second_peak, 205)
             assert node.metric("closed_idle_connections_total") == before

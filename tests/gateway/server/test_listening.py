@@ -15,7 +15,7 @@ from tests.support import forks
 from tests.support.frames import HELLO
 from tests.support.gateway.process import VERSION, Gateway
 from tests.support.isolation import environment
-from tests.support.programs import TAILRACE, run_tailrace, wait_until
+from tests.support.programs import TAILRACE, limit_descriptors, run_tailrace, wait_until
 
 needs_ipv6 = pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="this machine has no IPv6")
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="limits the descriptors of another process")
@@ -85,10 +85,9 @@ def test_out_of_descriptors_it_says_so_once_finishes_its_streams_and_recovers(tm
 def test_it_says_so_too_when_no_caller_took_the_last_ones(tmp_path, upstream):
     with Gateway(tmp_path, upstream.url) as gateway:
         process = psutil.Process(gateway.process.pid)
-        before = process.rlimit(psutil.RLIMIT_NOFILE)
-        process.rlimit(psutil.RLIMIT_NOFILE, (3, before[1]))
+        before = limit_descriptors(process, 3)
         wait_until(lambda: "file descriptors" in gateway.log)
-        process.rlimit(psutil.RLIMIT_NOFILE, before)
+        limit_descriptors(process, before)
         assert gateway.ask().record["outcome"] == "complete"
 
 

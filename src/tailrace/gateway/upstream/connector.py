@@ -16,6 +16,7 @@ from yarl import URL
 
 from tailrace.config.proxies import ProxyURL
 from tailrace.credentials.network import Network
+from tailrace.file_limit import is_out_of_descriptors
 from tailrace.gateway.upstream.errors import ConnectFailed, Hop, OutOfDescriptors
 from tailrace.gateway.upstream.forward_proxy import as_plain_socket, open_tunnel
 from tailrace.hosting import reason_for
@@ -56,7 +57,7 @@ class Connector:
         except TimeoutError as error:
             raise self._failure(f"no connection after {CONNECT_TIMEOUT} s", progress.hop) from error
         except (OSError, UnicodeError) as error:
-            if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            if is_out_of_descriptors(error):
                 raise OutOfDescriptors(reason_for(error), progress.hop) from error
             raise self._failure(reason_for(error), progress.hop) from error
 
