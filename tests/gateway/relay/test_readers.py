@@ -136,10 +136,16 @@ def test_a_thousand_aborts_leave_nothing_behind(tmp_path):
             wait_until(lambda: [socket.status for socket in process.net_connections()] == ["LISTEN"])
             return process.memory_info().rss
 
-        memory = memory_at_rest_after(200)
-        assert memory_at_rest_after(1000) - memory < 5 * MEGABYTE
+        def growth_in_a_round():
+            memory.append(memory_at_rest_after(1000))
+            return memory[-1] - memory[-2]
+
+        memory = [memory_at_rest_after(200)]
+        # A leak shows in every round. Caches that fill, or a backlog on a busy machine, add megabytes in a few.
+        assert any(growth_in_a_round() < 2 * MEGABYTE for _ in range(5)), memory
         wait_until(lambda: upstream.stalled == 0)
-        wait_until(lambda: [record["outcome"] for record in gateway.records()] == ["abandoned"] * 1200)
+        aborted = 200 + 1000 * (len(memory) - 1)
+        wait_until(lambda: [record["outcome"] for record in gateway.records()] == ["abandoned"] * aborted)
 
 
 def test_a_caller_that_leaves_during_its_upload_has_a_record_that_costs_nothing(gateway, upstream):
