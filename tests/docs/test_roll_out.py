@@ -112,6 +112,7 @@ def test_sixty_people_sign_in_spend_and_one_leaves(home, upstream):
 
             follow("8", home)
             wait_until(lambda: company.use(keys[ANA]).startswith("This login has been ended"))
+            laptop.age_keys(300)
             assert (browsers[ANA].get("").status_code, laptop.run("token")[0]) == (401, 1)
             assert (company.use(keys[BOB]), spending_seen_by(finance)["payments"]) == (BOB, 15)
 

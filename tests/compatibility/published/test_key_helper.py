@@ -70,6 +70,7 @@ def test_claude_code_goes_on_across_a_renewal_and_stops_when_the_login_ends(tmp_
 
             second, account.disabled = terminal.last_key, True
             company.check_now(account)
+            terminal.age_keys(300)
             wait_until(lambda: "has been ended" in company.use(second))
             assert turn().startswith("Your apiKeyHelper script is failing")
     assert f"This login has been ended. Run `tailrace login {tap.url}` again." in capfd.readouterr().err
